@@ -1,0 +1,32 @@
+"""Where the frames of a clip lie."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Count = TypeVar("Count", int, NDArray[np.int64])
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Frame i is the samples from i * hop on. Past the clip's end they are zero."""
+
+    length: int
+    hop: int
+    rule: Literal["cover", "snip"]
+
+    def count(self, samples: Count) -> Count:
+        """Number of frames in one clip, or in each of many."""
+        after_first = samples - self.length
+        if self.rule == "snip":
+            return (after_first >= 0) * (1 + after_first // self.hop)
+        return (samples > 0) * (1 + (after_first > 0) * -(-after_first // self.hop))
+
+
+def ms_to_samples(milliseconds: float, sample_rate: int) -> int:
+    """Rounds half up, on the decimal as it was typed: 10 ms at 22,050 Hz is 221."""
+    return math.floor(Fraction(str(milliseconds)) * sample_rate / 1000 + Fraction(1, 2))

@@ -1,0 +1,1 @@
+"""From the bytes of a file to checked mono samples in a batch."""

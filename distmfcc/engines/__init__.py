@@ -1,0 +1,1 @@
+"""The two ways to compute features: CUDA kernels, or NumPy and SciPy."""

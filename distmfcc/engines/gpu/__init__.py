@@ -1,0 +1,1 @@
+"""The GPU engine. Only `card` imports CuPy."""

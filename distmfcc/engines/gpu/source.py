@@ -1,0 +1,31 @@
+"""Turns a file in kernels/ and a recipe's constants into one piece of CUDA source."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+COMPILER_OPTIONS = ("--std=c++17",)
+
+_PACKAGE = Path(__file__).parents[2]
+# A wheel has the kernels inside the package; a checkout has them beside it.
+_KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+def kernel_source(file: str, constants: Mapping[str, bool | int | float]) -> str:
+    declarations = [_declaration(name, value) for name, value in constants.items()]
+    return "\n".join([*declarations, _with_headers(file)])
+
+
+def _declaration(name: str, value: bool | int | float) -> str:
+    if isinstance(value, float):
+        return f"constexpr float {name} = {float(np.float32(value))!r}f;"
+    return f"constexpr {type(value).__name__} {name} = {int(value)};"
+
+
+def _with_headers(file: str) -> str:
+    """Headers are pasted in, because CuPy leaves included files out of its cache key."""
+    text = (_KERNELS / file).read_text(encoding="utf-8")
+    return _INCLUDE.sub(lambda include: _with_headers(include[1]), text)

@@ -1,0 +1,80 @@
+"""A stand-in for a GPU that runs the unmodified kernels on the host, under ASan and UBSan."""
+
+import hashlib
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+FLAGS = [
+    "-std=c++20",
+    "-O0",
+    "-fno-strict-aliasing",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+]
+
+
+def run(command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode:
+        raise RuntimeError(done.stderr[:4000])
+
+
+class HostStream:
+    """Work waits until `wait`, as it may on a GPU, so a buffer reused too early gives an error."""
+
+    def __init__(self):
+        self.queue = []
+
+    def upload(self, target, source):
+        assert target.shape == source.shape
+        self.queue.append(lambda: np.copyto(target, source))
+
+    download = upload
+
+    def launch(self, kernel, blocks, threads, arguments):
+        assert 0 < blocks < 2**31
+        assert 0 < threads <= 1024
+        self.queue.append(lambda: self._execute(kernel, blocks, threads, arguments))
+
+    def wait(self):
+        while self.queue:
+            self.queue.pop(0)()
+
+    @staticmethod
+    def _execute(kernel, blocks, threads, arguments):
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [Path(scratch, str(i)) for i in range(len(arguments))]
+            for file, argument in zip(files, arguments, strict=True):
+                argument.tofile(file)
+            environment = {"ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0"}
+            run([*kernel, str(blocks), str(threads), *files], env=environment)
+            for file, argument in zip(files, arguments, strict=True):
+                argument[:] = np.fromfile(file, np.uint8)
+
+
+class HostDevice:
+    def __init__(self, build_folder):
+        self.build_folder = build_folder
+
+    def compile(self, source, names):
+        program = self.build_folder / hashlib.sha256(source.encode()).hexdigest()
+        if not program.exists():
+            each = " ".join(f"ACTION({name})" for name in names)
+            whole = (
+                f'#include "cuda.h"\n{source}\n'
+                f'#define FOR_EACH_KERNEL(ACTION) {each}\n#include "runner.h"\n'
+            )
+            run(["g++", *FLAGS, "-I", HERE, "-x", "c++", "-", "-o", program], input=whole)
+        return [(program, name) for name in names]
+
+    def allocate(self, size):
+        return np.full(size, 0xFF, np.uint8)  # NaNs, to expose output that was never written
+
+    allocate_pinned = allocate
+
+    def new_stream(self):
+        return HostStream()

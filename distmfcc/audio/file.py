@@ -1,0 +1,110 @@
+"""An open audio file, and what its header says."""
+
+import io
+import os
+import stat
+from dataclasses import dataclass
+from typing import Any
+
+from distmfcc.errors import ClipError
+
+_HEAD_BYTES = 4096
+_ID3_HEADER_BYTES = 10
+_MAX_ID3_TAGS = 16
+
+
+class AudioFile:
+    """Random access to a file's bytes. Headers are served from one read of its head."""
+
+    def __init__(self, path: bytes) -> None:
+        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+        self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(self.descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise ClipError("not a regular file. Save the audio to one")
+            self.size = status.st_size
+            self._head = os.pread(self.descriptor, _HEAD_BYTES, 0)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Fewer than `count` bytes only at the end of the file."""
+        count = max(0, min(count, self.size - offset))
+        if offset + count <= len(self._head) or count == 0:
+            return self._head[offset : offset + count]
+        return os.pread(self.descriptor, count, offset)
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        """Fills `buffer` as far as the file goes, and returns the number of bytes."""
+        view, filled = memoryview(buffer).cast("B"), 0
+        while filled < len(view):
+            count = os.preadv(self.descriptor, [view[filled:]], offset + filled)
+            if count == 0:
+                break
+            filled += count
+        return filled
+
+    def start_after_tags(self) -> int:
+        """Where the audio container begins. Taggers put ID3v2 in front of any format."""
+        start = 0
+        for _ in range(_MAX_ID3_TAGS):
+            header = self.read(start, _ID3_HEADER_BYTES)
+            if len(header) < _ID3_HEADER_BYTES or not header.startswith(b"ID3"):
+                break
+            body = sum((byte & 0x7F) << 7 * i for i, byte in enumerate(reversed(header[6:])))
+            has_footer = bool(header[5] & 0x10)
+            start += body + _ID3_HEADER_BYTES * (1 + has_footer)
+        return start
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A sound header, and the range of the file that it describes."""
+
+    header: bytes
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Header:
+    """Facts about a file that have been checked against its bytes."""
+
+    sample_rate: int
+    channels: int
+    samples: int | None
+    """In each channel. None for block codecs, where the decoder counts them."""
+    fits_int16: bool
+    raw_int16_offset: int | None = None
+    """Where the samples start, if they are mono, little-endian and 16-bit already."""
+    repair: Repair | None = None
+    """What libsndfile must read, if it would misread the file itself."""
+
+
+class RepairedFile(io.RawIOBase):
+    """A repair, as a file."""
+
+    def __init__(self, file: AudioFile, repair: Repair) -> None:
+        self._file = file
+        self._repair = repair
+        self._size = len(repair.header) + repair.end - repair.start
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + offset)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(0, self._size - self._position)]
+        header = self._repair.header[self._position : self._position + len(view)]
+        view[: len(header)] = header
+        offset = self._repair.start + max(0, self._position - len(self._repair.header))
+        count = len(header) + self._file.read_into(view[len(header) :], offset)
+        self._position += count
+        return count

@@ -1,0 +1,172 @@
+"""Checks that a FLAC file's frames add up to the length it declares (RFC 9639).
+
+libsndfile checks each frame's CRC. But it fills a missing frame with zeros, stops silently at a
+declared length that is too short, and cannot read a file that declares none.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from distmfcc.audio.file import AudioFile, Header, Repair
+from distmfcc.errors import ClipError
+
+_STREAMINFO_END = 42  # the marker, a block header, and 34 bytes
+_FORMAT_FIELDS = slice(18, 26)  # rate: 20 bits, channels: 3, depth: 5, total samples: 36
+_STREAM_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
+_MAX_METADATA_BLOCKS = 10_000
+_MAX_FRAME_HEADER_BYTES = 16
+_SCAN_BYTES = 4 << 20  # also more than the largest frame
+
+# What the codes in a frame header mean. A rate or depth of 0 stands for the stream's own.
+_BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
+_RATES = (0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
+_DEPTHS = (0, 8, 12, None, 16, 20, 24, 32)
+_SIZE_BYTES = {6: 1, 7: 2}
+_RATE_BYTES = {12: 1, 13: 2, 14: 2}
+_RATE_UNITS = {12: 1000, 13: 1, 14: 10}
+_NUMBER_BYTES = [max(1, 8 - (byte ^ 0xFF).bit_length()) for byte in range(256)]
+_OTHER_BYTES = [
+    5 + _SIZE_BYTES.get(byte >> 4, 0) + _RATE_BYTES.get(byte & 15, 0) for byte in range(256)
+]
+
+
+class _Stream(NamedTuple):
+    sample_rate: int
+    channels: int
+    depth: int
+    block_size: int
+    """0 if it varies."""
+
+
+class _Frame(NamedTuple):
+    first_sample: int
+    end_sample: int
+    fits_stream: bool
+
+
+def read_header(file: AudioFile, start: int) -> Header:
+    head = file.read(start, _STREAMINFO_END)
+    if len(head) < _STREAMINFO_END or not _STREAM_START.match(head):
+        raise ClipError("damaged FLAC header: STREAMINFO is missing. Restore the file")
+    fields = int.from_bytes(head[_FORMAT_FIELDS], "big")
+    declared = fields & (1 << 36) - 1
+    stream = _Stream(
+        sample_rate=fields >> 44,
+        channels=(fields >> 41 & 7) + 1,
+        depth=(fields >> 36 & 31) + 1,
+        block_size=int.from_bytes(head[8:10], "big") if head[8:10] == head[10:12] else 0,
+    )
+    if stream.depth not in (8, 16, 24):
+        raise ClipError(f"{stream.depth}-bit FLAC is not supported. Convert it to 16 or 24 bits")
+
+    samples = _count_samples(file, _first_frame_offset(file, start), stream, declared)
+    repair = None
+    if start or not declared:
+        header = head[: _FORMAT_FIELDS.start] + (fields | samples).to_bytes(8, "big")
+        repair = Repair(header, start + _FORMAT_FIELDS.stop, file.size)
+    return Header(stream.sample_rate, stream.channels, samples, stream.depth <= 16, repair=repair)
+
+
+def _first_frame_offset(file: AudioFile, start: int) -> int:
+    offset = start + 4
+    for _ in range(_MAX_METADATA_BLOCKS):
+        block = file.read(offset, 4)
+        if len(block) < 4:
+            break
+        offset += 4 + int.from_bytes(block[1:], "big")
+        if block[0] & 0x80:
+            return offset
+    raise ClipError("damaged FLAC header: its metadata does not end. Copy or download it again")
+
+
+def _count_samples(file: AudioFile, offset: int, stream: _Stream, declared: int) -> int:
+    """Follows the frames from sample 0, each starting where an earlier one ends.
+
+    Audio data can look like a frame header by chance, so one that fits nowhere is ignored.
+    """
+    reached = {0: offset}  # a sample count, and where the frame that completes it starts
+    unplaced = []
+    for at, frame in _frame_headers(file, offset, stream):
+        if frame.fits_stream and frame.first_sample in reached:
+            reached.setdefault(frame.end_sample, at)
+        else:
+            unplaced.append((at, frame))
+
+    found = max(reached)
+    samples = declared or found
+    if _STREAM_START.search(file.read(reached.get(samples, reached[found]), _SCAN_BYTES)):
+        raise ClipError("two FLAC files are joined in this one. Split it, or join them with sox")
+    if found < declared:
+        raise ClipError(
+            f"truncated or damaged: the FLAC header declares {declared:,} samples, but its frames "
+            f"break off after {found:,}. Copy or download it again"
+        )
+    if declared and found > declared:
+        raise ClipError(
+            f"the FLAC header declares {declared:,} samples, but its frames hold {found:,}. "
+            "Encode it again"
+        )
+    if not declared and any(
+        frame.first_sample == found or (frame.fits_stream and frame.first_sample > found)
+        for at, frame in unplaced
+        if at >= reached[found]
+    ):
+        raise ClipError(
+            f"damaged FLAC: after {found:,} samples a frame is missing or the format changes. "
+            "Restore the file"
+        )
+    return samples
+
+
+def _frame_headers(file: AudioFile, offset: int, stream: _Stream) -> Iterator[tuple[int, _Frame]]:
+    for start in range(offset, file.size, _SCAN_BYTES):
+        data = file.read(start, _SCAN_BYTES + _MAX_FRAME_HEADER_BYTES)
+        octets = np.frombuffer(data, np.uint8)
+        syncs = np.flatnonzero(octets[:-4][:_SCAN_BYTES] == 0xFF)
+        for at in syncs[octets[1:][syncs] | 1 == 0xF9].tolist():
+            end = at + _OTHER_BYTES[data[at + 2]] + _NUMBER_BYTES[data[at + 4]]
+            if end <= len(data) and (frame := _parse_frame_header(data[at:end], stream)):
+                yield start + at, frame
+
+
+@functools.lru_cache(maxsize=1 << 14)  # the files of a corpus repeat the same few headers
+def _parse_frame_header(header: bytes, stream: _Stream) -> _Frame | None:
+    size_code, rate_code = divmod(header[2], 16)
+    layout, depth = header[3] >> 4, _DEPTHS[header[3] >> 1 & 7]
+    number_end = 4 + _NUMBER_BYTES[header[4]]
+    reserved = size_code == 0 or rate_code == 15 or layout > 10 or depth is None or header[3] & 1
+    if reserved or 0x80 <= header[4] < 0xC0 or _crc8(header):
+        return None
+
+    number = header[4] & 0xFF >> _NUMBER_BYTES[header[4]]  # coded like UTF-8
+    for byte in header[5:number_end]:
+        number = number << 6 | byte & 0x3F
+    size_end = number_end + _SIZE_BYTES.get(size_code, 0)
+    size = _BLOCK_SIZES[size_code] or int.from_bytes(header[number_end:size_end], "big") + 1
+    if rate_code in _RATE_UNITS:
+        rate = int.from_bytes(header[size_end:-1], "big") * _RATE_UNITS[rate_code]
+    else:
+        rate = _RATES[rate_code]
+
+    counts_samples = header[1] & 1 or not stream.block_size
+    first_sample = number if counts_samples else number * stream.block_size
+    channels = layout + 1 if layout < 8 else 2
+    fits_stream = (
+        rate in (0, stream.sample_rate)
+        and depth in (0, stream.depth)
+        and channels == stream.channels
+    )
+    return _Frame(first_sample, first_sample + size, fits_stream)
+
+
+def _crc8(data: bytes) -> int:
+    crc = 0
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc << 1 ^ (0x107 if crc & 0x80 else 0)
+    return crc

@@ -1,0 +1,47 @@
+"""Tells audio from other files, and one container from another."""
+
+import re
+
+SIGNATURE_BYTES = 16
+
+_AUDIO_EXTENSIONS = """
+    .3ga .3gp .aac .ac3 .aif .aifc .aiff .alaw .amr .ape .au .awb .bwf .caf .dts .fla .flac .g722
+    .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 .mpga .nist .oga .ogg .opus .pcm .ra .raw .rf64
+    .shn .sln .snd .sph .spx .tta .ul .ulaw .voc .vox .w64 .wav .wave .weba .webm .wma .wv .wv1 .wv2
+"""
+AUDIO_EXTENSIONS = frozenset(_AUDIO_EXTENSIONS.split())
+"""A file with such a name is a clip whatever it holds, so a broken download is a failure."""
+
+_OTHER_EXTENSIONS = """
+    .csv .ctm .gif .heic .html .jpeg .jpg .json .jsonl .lab .md .npy .pdf .phn .png .py .rttm .scp
+    .sh .srt .stm .textgrid .tsv .txt .vtt .wrd .xml .yaml .yml
+"""
+OTHER_EXTENSIONS = frozenset(_OTHER_EXTENSIONS.split())
+"""What usually lies beside audio, often once per clip. It is passed over without being opened."""
+
+_SIGNATURES = {
+    "FLAC": rb"fLaC",
+    "WAV": rb"(RIFF|RIFX|RF64|BW64)....WAVE",
+    "Ogg": rb"OggS",
+    "MP3": rb"ID3|\xff[\xe2\xe3\xf2-\xf5\xfa-\xfd]",
+    "AAC": rb"\xff[\xf0\xf1\xf8\xf9]",
+    "MP4": rb"....ftyp",
+    "WebM or Matroska": rb"\x1a\x45\xdf\xa3",
+    "NIST SPHERE": rb"NIST_1A",
+    "AIFF": rb"FORM....AIF[FC]",
+    "Sun AU": rb"\.snd",
+    "CAF": rb"caff\x00",
+    "Wave64": rb"riff\x2e\x91",
+    "AVI": rb"RIFF....AVI ",
+    "AMR": rb"#!AMR",
+    "WavPack": rb"wvpk",
+    "Monkey's Audio": rb"MAC [\x00-\xff]\x0f",
+    "Shorten": rb"ajkg",
+    "WMA": rb"\x30\x26\xb2\x75",
+}
+_PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _SIGNATURES.items()}
+
+
+def container_of(head: bytes) -> str | None:
+    """The name of the audio container that starts with these bytes, if any does."""
+    return next((name for name, pattern in _PATTERNS.items() if pattern.match(head)), None)

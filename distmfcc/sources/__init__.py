@@ -1,0 +1,1 @@
+"""From the `input` of a job to a list of clips."""

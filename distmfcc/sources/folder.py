@@ -1,0 +1,121 @@
+"""Finds the files that a folder or a glob names, in sorted order.
+
+The standard library's `glob` is silent about folders that it cannot read, and that loses clips.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from distmfcc.errors import JobError
+
+MAX_DEPTH = 200
+
+_WILDCARD = re.compile(r"[*?[]")
+_ANY_FOLDERS = "**"
+
+
+def split_glob(location: Path) -> tuple[Path, tuple[str, ...]]:
+    """The folder that clips are named from, and the pattern below it.
+
+    What exists is taken literally, so `take [1]` is a name and not a wildcard.
+    """
+    if os.path.isdir(location):
+        return location, ()
+    root = next(parent for parent in location.parents if os.path.isdir(parent))
+    pattern = location.relative_to(root).parts
+    if os.path.lexists(location):
+        return root, (_WILDCARD.sub(r"[\g<0>]", location.name),)
+    if not _WILDCARD.search(pattern[0]):
+        missing = root / pattern[0]
+        try:
+            os.stat(missing)
+        except PermissionError as error:
+            raise _unreadable(str(root), error) from error
+        except OSError:
+            pass
+        raise JobError(f"input: there is no file or folder {missing}. Check the path.")
+    return root, pattern
+
+
+class FolderWalk:
+    """A folder that matches the pattern is taken whole. Links are followed, but not in circles."""
+
+    def __init__(self, pattern: tuple[str, ...], avoid: Path, passed_over: Counter[str]) -> None:
+        self._pattern = pattern
+        self._avoid = frozenset([_identity(str(avoid))] if os.path.isdir(avoid) else [])
+        self._passed_over = passed_over
+
+    def files(self, root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Each file with its path below `root`."""
+        return self._walk(str(root), "", self._closure({0}), self._avoid)
+
+    def _walk(
+        self, folder: str, prefix: str, matched: set[int], ancestors: frozenset[tuple[int, int]]
+    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """`matched` holds each number of pattern parts that `prefix` can account for."""
+        if prefix.count("/") > MAX_DEPTH:
+            raise JobError(f"input: {folder} is over {MAX_DEPTH} folders deep. Flatten the corpus.")
+        try:
+            identity = _identity(folder)
+            if identity in ancestors:
+                return
+            with os.scandir(folder) as entries:
+                # With the slash, the order within each folder gives the order of whole paths.
+                named = {entry.name + "/" * _is_folder(entry): entry for entry in entries}
+        except OSError as error:
+            raise _unreadable(folder, error) from error
+
+        whole = len(self._pattern) in matched
+        for name in sorted(named):
+            entry, is_folder = named[name], name.endswith("/")
+            now = matched if whole else self._after(matched, entry.name)
+            if not (now if is_folder else len(self._pattern) in now):
+                continue
+            if name.startswith(".") and not self._asks_for_hidden(matched, entry.name):
+                self._passed_over["hidden folder" if is_folder else "hidden"] += 1
+            elif is_folder and entry.name == "lost+found":  # a disk's root has one, unreadable
+                self._passed_over["hidden folder"] += 1
+            elif is_folder:
+                yield from self._walk(entry.path, prefix + name, now, ancestors | {identity})
+            else:
+                yield prefix + name, entry
+
+    def _after(self, matched: set[int], name: str) -> set[int]:
+        pattern = self._pattern
+        return self._closure(
+            {i + (pattern[i] != _ANY_FOLDERS) for i in matched if fnmatchcase(name, pattern[i])}
+        )
+
+    def _closure(self, matched: set[int]) -> set[int]:
+        """`**` may also stand for no folder at all."""
+        for i, part in enumerate(self._pattern):
+            if part == _ANY_FOLDERS and i in matched:
+                matched.add(i + 1)
+        return matched
+
+    def _asks_for_hidden(self, matched: set[int], name: str) -> bool:
+        parts = [self._pattern[i] for i in matched if i < len(self._pattern)]
+        return any(part.startswith(".") and fnmatchcase(name, part) for part in parts)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that leads in a circle, or to a place closed to this user
+        return False
+
+
+def _identity(folder: str) -> tuple[int, int]:
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino
+
+
+def _unreadable(folder: str, error: OSError) -> JobError:
+    return JobError(
+        f"input: the folder {folder} cannot be read: {error.strerror}. "
+        "Make it readable, or leave it out with a glob."
+    )

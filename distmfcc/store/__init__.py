@@ -1,0 +1,1 @@
+"""The Zarr store: its layout, its writers and its reader. See docs/store.md."""

@@ -1,0 +1,109 @@
+"""Decides, without writing, whether a job may use its output."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from pathlib import Path
+
+from distmfcc.errors import JobError, StoreError
+from distmfcc.store import layout
+from distmfcc.validation import flattened
+
+PLAN = f"{layout.WORK}/plan.json"
+
+# Left by a crash in the very first write, by formatting a disk, and by the Finder.
+_HARMLESS = {f"{layout.METADATA}.__lock", "lost+found", ".DS_Store"}
+
+
+class Found(Enum):
+    NOTHING = auto()
+    """No folder, an empty one, or a store without a single row."""
+    UNFINISHED = auto()
+    FINISHED = auto()
+
+
+def inspect_output(output: Path, options: layout.Json, fingerprint: str) -> Found:
+    """Raises JobError unless the output is free, or holds this very job."""
+    try:
+        attributes = _attributes(output)
+        if attributes is None or not any(output.glob(f"{layout.SHARDS}/*/0")):
+            _check_writable(output)
+            return Found.NOTHING
+        _check_same_options(output, attributes["options"], options)
+        if "index" in attributes:
+            made_from = layout.read_json(output / attributes["index"] / layout.METADATA)[
+                "attributes"
+            ]
+        else:
+            made_from = layout.read_json(output / PLAN)
+            _check_writable(output)
+    except StoreError as error:
+        raise JobError(f"output: {error}") from error
+    except OSError as error:
+        raise JobError(
+            f"output: {output} cannot be used: {error.strerror}. Choose another."
+        ) from error
+    if made_from["fingerprint"] != fingerprint:
+        raise JobError(
+            f"output: {output} holds the features of other clips, or of files that have changed "
+            "since. Choose another output, or delete this one to start again."
+        )
+    return Found.FINISHED if "index" in attributes else Found.UNFINISHED
+
+
+@contextmanager
+def locked(output: Path) -> Iterator[None]:
+    """Keeps other jobs out of an existing folder. The system lets go if this process dies."""
+    descriptor = os.open(output, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise JobError(
+                f"output: another job is writing to {output}. Wait for it, or choose another."
+            ) from None
+        try:
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold a copy of it
+    finally:
+        os.close(descriptor)
+
+
+def _attributes(output: Path) -> layout.Json | None:
+    if not os.path.lexists(output):
+        return None
+    if not output.is_dir():
+        raise JobError(f"output: {output} exists and is not a folder. Choose another path.")
+    attributes = layout.read_attributes(output)
+    if attributes is None and (others := sorted(set(os.listdir(output)) - _HARMLESS)):
+        raise JobError(
+            f"output: {output} holds something that is not a distmfcc store ({others[0]}"
+            f"{', ...' if len(others) > 1 else ''}). Choose a new or empty folder."
+        )
+    return attributes
+
+
+def _check_writable(output: Path) -> None:
+    nearest = next(path for path in (output, *output.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise JobError(
+            f"output: {nearest} is not a folder, so it cannot hold a store. Choose another."
+        )
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise JobError(f"output: {nearest} is not writable. Change that, or choose another output.")
+
+
+def _check_same_options(output: Path, stored: layout.Json, wanted: layout.Json) -> None:
+    old, new = flattened(stored), flattened(wanted)
+    changed = [name for name in new if old.get(name) != new[name]]
+    if changed:
+        was, now = (
+            ", ".join(f"{name}={side.get(name)}" for name in changed) for side in (old, new)
+        )
+        raise JobError(
+            f"output: {output} holds features made with {was}, but this job asks for {now}. "
+            "Choose another output, or delete this one to start again."
+        )

@@ -1,0 +1,142 @@
+"""The names, metadata and chunk encodings of a store. Readers and writers share them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.errors import StoreError
+
+FORMAT = "distmfcc"
+FORMAT_VERSION = 1
+
+METADATA = "zarr.json"
+FEATURES = "features"
+SHARDS = f"{FEATURES}/c"
+WORK = "work"
+INDEX_PREFIX = "index-"
+
+FEATURE_DTYPE = np.dtype("<f4")
+CHECKSUM_BYTES = 4
+
+_CHUNK_BYTES = 80 << 10
+_CHUNKS_PER_SHARD = 256
+_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
+_CHECKSUM = {"name": "crc32c"}
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """How the rows of `features` are cut into files (shards) and checksummed chunks."""
+
+    dims: int
+    chunk_rows: int
+    shard_rows: int
+
+    @classmethod
+    def for_dims(cls, dims: int) -> "Grid":
+        rows_that_fit = _CHUNK_BYTES // (dims * FEATURE_DTYPE.itemsize)
+        chunk_rows = 1 << rows_that_fit.bit_length() - 1
+        return cls(dims, chunk_rows, chunk_rows * _CHUNKS_PER_SHARD)
+
+    @classmethod
+    def from_metadata(cls, metadata: Json) -> "Grid":
+        shard_rows, dims = chunk_shape(metadata)
+        return cls(dims, metadata["codecs"][0]["configuration"]["chunk_shape"][0], shard_rows)
+
+    def metadata(self, rows: int) -> Json:
+        sharding = {
+            "chunk_shape": [self.chunk_rows, self.dims],
+            "codecs": [_LITTLE_ENDIAN, _CHECKSUM],
+            "index_codecs": [_LITTLE_ENDIAN, _CHECKSUM],
+            "index_location": "end",
+        }
+        return _array_metadata(
+            dimensions={"row": (rows, self.shard_rows), "feature": (self.dims, self.dims)},
+            data_type=FEATURE_DTYPE.name,
+            fill_value="NaN",
+            codecs=[{"name": "sharding_indexed", "configuration": sharding}],
+        )
+
+
+def shard_path(store: Path, shard: int) -> Path:
+    return store / f"{SHARDS}/{shard}/0"
+
+
+def group_metadata(attributes: Json) -> Json:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def column_metadata(dimension: str, length: int, chunk_length: int, data_type: str) -> Json:
+    is_text = data_type == "string"
+    encoding = {"name": "vlen-utf8", "configuration": {}} if is_text else _LITTLE_ENDIAN
+    dimensions = {dimension: (length, chunk_length)}
+    return _array_metadata(dimensions, data_type, "" if is_text else 0, [encoding, _CHECKSUM])
+
+
+def chunk_shape(metadata: Json) -> list[int]:
+    return list(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+
+
+def checksum(data: bytes | NDArray[np.uint8]) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
+
+
+def verified(chunk: NDArray[np.uint8], path: Path) -> NDArray[np.uint8]:
+    """A chunk without its trailing checksum, if that is right."""
+    data = chunk[:-CHECKSUM_BYTES]
+    if checksum(data) != chunk[-CHECKSUM_BYTES:].tobytes():
+        raise damaged(path, "a checksum does not match")
+    return data
+
+
+def damaged(path: Path, cause: object) -> StoreError:
+    return StoreError(f"{path} is damaged: {cause}. Restore the store, or make it again.")
+
+
+def read_json(path: Path) -> Json:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise damaged(path, error.strerror) from error
+    except (ValueError, TypeError) as error:
+        raise damaged(path, "it is not a JSON object") from error
+
+
+def read_attributes(store: Path) -> Json | None:
+    """The attributes of the distmfcc store at this path, or None if it is anything else."""
+    if not (store / METADATA).is_file():
+        return None
+    attributes = read_json(store / METADATA).get("attributes")
+    if not isinstance(attributes, dict) or attributes.get("format") != FORMAT:
+        return None
+    if attributes["format_version"] > FORMAT_VERSION:
+        raise StoreError(
+            f"{store} has format {attributes['format_version']}, from distmfcc "
+            f"{attributes['library_version']}. Upgrade distmfcc to use it."
+        )
+    return attributes
+
+
+def _array_metadata(
+    dimensions: dict[str, tuple[int, int]], data_type: str, fill_value: object, codecs: list[Any]
+) -> Json:
+    """`dimensions` gives the length and the chunk length of each."""
+    chunks = {"chunk_shape": [chunk for _, chunk in dimensions.values()]}
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [length for length, _ in dimensions.values()],
+        "data_type": data_type,
+        "chunk_grid": {"name": "regular", "configuration": chunks},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": fill_value,
+        "codecs": codecs,
+        "dimension_names": list(dimensions),
+    }

@@ -1,0 +1,111 @@
+"""A finished store, as a sequence of clips."""
+
+import operator
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.errors import StoreError
+from distmfcc.store import layout
+from distmfcc.store.columns import Column, id_hash
+from distmfcc.store.rows import RowReader
+
+
+class Store:
+    """The features of each clip, by position or by id, as (frames, dims) float32.
+
+    Every read checks its checksums. A store can be shared by threads, forked and pickled.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        attributes = layout.read_attributes(self.path)
+        if attributes is None:
+            state = "is not a distmfcc store" if self.path.exists() else "does not exist"
+            raise StoreError(f"{self.path} {state}. Give the `output` of a finished job.")
+        if "index" not in attributes:
+            raise StoreError(
+                f"{self.path} is not finished. Wait for its job; if that has stopped, run the "
+                "same command again."
+            )
+        self.options: dict[str, Any] = attributes["options"]
+        """The `features`, `audio` and `store` options that made it, with every default."""
+        self._index = self.path / attributes["index"]
+        self._rows = RowReader(self.path)
+        self._start, self._length, self._id, self._hash_position = (
+            Column(self._index / name) for name in ("start", "length", "id", "hash_position")
+        )
+
+    def __len__(self) -> int:
+        return len(self._start)
+
+    def __getitem__(self, clip: SupportsIndex | str) -> NDArray[np.float32]:
+        if isinstance(clip, str):
+            position = self._find(clip)
+            if position is None:
+                reason = self.failures.get(clip)
+                raise KeyError(f"{clip} failed: {reason}" if reason else clip)
+        else:
+            position = operator.index(clip)
+            if not -len(self) <= position < len(self):
+                raise IndexError(f"there is no clip {position} in a store of {len(self):,}")
+            position %= len(self)
+        return self._rows.read(self._start[position], self._length[position])
+
+    def __iter__(self) -> Iterator[NDArray[np.float32]]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, clip_id: object) -> bool:
+        return isinstance(clip_id, str) and self._find(clip_id) is not None
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+        return Store, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"<distmfcc.Store {str(self.path)!r}: {len(self):,} clips of {self.dims} dims>"
+
+    @property
+    def dims(self) -> int:
+        return self._rows.grid.dims
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """In the input's order."""
+        return list(self._id.read_all())
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        """The number of frames in each clip."""
+        return self._length.read_all()
+
+    @cached_property
+    def durations(self) -> NDArray[np.float64]:
+        """The seconds of audio in each clip."""
+        return np.asarray(self._read("samples") / self.options["audio"]["sample_rate"])
+
+    @cached_property
+    def failures(self) -> Mapping[str, str]:
+        """Why each clip that is not stored failed, by id."""
+        pairs = zip(self._read("failed_id"), self._read("failed_reason"), strict=True)
+        return MappingProxyType(dict(pairs))
+
+    @cached_property
+    def _sorted_hashes(self) -> NDArray[np.uint32]:
+        return self._read("hash")
+
+    def _read(self, column: str) -> NDArray[Any]:
+        return Column(self._index / column).read_all()
+
+    def _find(self, clip_id: str) -> int | None:
+        hashes, wanted = self._sorted_hashes, np.uint32(id_hash(clip_id))
+        for rank in range(hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")):
+            position: int = self._hash_position[rank]
+            if self._id[position] == clip_id:
+                return position
+        return None

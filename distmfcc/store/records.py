@@ -1,0 +1,44 @@
+"""The done record that a task writes last: what became of each of its clips."""
+
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.store import layout
+from distmfcc.store.durable import write_files
+
+
+@dataclass(frozen=True)
+class DoneRecord:
+    start: NDArray[np.int64]
+    length: NDArray[np.int64]
+    samples: NDArray[np.int64]
+    """These three columns have an entry for each clip that was stored."""
+    failures: dict[int, str]
+    """The reason for each of the others, by its position in the task."""
+
+    def write(self, path: Path) -> None:
+        content = io.BytesIO()
+        failures = np.frombuffer(json.dumps(self.failures).encode(), np.uint8)
+        np.savez(content, stored=[self.start, self.length, self.samples], failures=failures)
+        write_files(path.parent, [(path.name, content.getvalue())])
+
+    @classmethod
+    def read(cls, path: Path) -> "DoneRecord":
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                start, length, samples = arrays["stored"]
+                failures = json.loads(arrays["failures"].tobytes())
+        except (OSError, ValueError, BadZipFile) as error:
+            raise layout.damaged(path, error) from error
+        return cls(start, length, samples, {int(at): reason for at, reason in failures.items()})
+
+
+def record_path(store: Path, plan_id: str, task: int) -> Path:
+    """The plan's id keeps a straggler from an abandoned plan out of this one."""
+    return store / layout.WORK / f"{plan_id}-{task}.npz"

@@ -1,0 +1,63 @@
+"""Turns an audio corpus into a Zarr store of MFCC or log-mel features.
+
+Names are imported on first use, so that reading a store loads neither Dask nor CuPy.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from distmfcc.errors import DistmfccError, JobError, RunCancelled, RunError, StoreError
+from distmfcc.version import __version__
+
+if TYPE_CHECKING:
+    from distmfcc.extraction import extract
+    from distmfcc.job import Job
+    from distmfcc.report import Progress, Report
+    from distmfcc.run import Run, submit
+    from distmfcc.store.reader import Store
+
+__all__ = [
+    "DistmfccError",
+    "Job",
+    "JobError",
+    "Progress",
+    "Report",
+    "Run",
+    "RunCancelled",
+    "RunError",
+    "Store",
+    "StoreError",
+    "__version__",
+    "extract",
+    "open",
+    "submit",
+]
+
+_MODULES = {
+    "extract": "extraction",
+    "Job": "job",
+    "Progress": "report",
+    "Report": "report",
+    "Run": "run",
+    "submit": "run",
+    "Store": "store.reader",
+}
+
+
+def open(path: str | os.PathLike[str]) -> "Store":
+    """Opens a finished store for reading. Raises StoreError for anything else."""
+    from distmfcc.store.reader import Store
+
+    return Store(path)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'distmfcc' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"distmfcc.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

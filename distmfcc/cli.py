@@ -1,0 +1,99 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import signal
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from distmfcc.errors import DistmfccError, JobError
+from distmfcc.version import __version__
+
+TOO_MANY_FAILURES = 1
+REFUSED = 2
+STOPPED_EARLY = 3
+INTERRUPTED = 130
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"distmfcc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _distmfcc(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn an audio corpus into a Zarr store of MFCC or log-mel features."""
+
+
+@app.command()
+def submit(
+    job_file: Annotated[
+        Path | None, typer.Argument(metavar="[JOB]", help="A YAML job file.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", help="A folder, audio file or quoted glob. May be repeated."),
+    ] = None,
+    output: Annotated[str | None, typer.Option(help="The folder of the store.")] = None,
+    preset: Annotated[str | None, typer.Option(help="The features, such as mfcc-12.")] = None,
+    device: Annotated[str | None, typer.Option(help="auto, gpu or cpu.")] = None,
+    sample_rate: Annotated[int | None, typer.Option(help="The corpus's rate in Hz.")] = None,
+) -> None:
+    """Run a job. Options replace those of the job file.
+
+    Exit status: 0 done, 1 done with too many failed clips, 2 refused, 3 stopped early.
+    """
+    from distmfcc import run as runs
+    from distmfcc.display import Display
+    from distmfcc.job import Job
+
+    overrides = _given(
+        input=inputs,
+        output=output,
+        features=preset,
+        cluster=_given(device=device) or None,
+        audio=_given(sample_rate=sample_rate) or None,
+    )
+    display = Display()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's Ctrl-C
+    run = None
+    try:
+        if job_file is None and not (inputs and output is not None):
+            raise JobError("Give a job file, or both --input and --output.")
+        job = Job.from_yaml(job_file, **overrides) if job_file else Job(**overrides)
+        run = runs.submit(job, say=display.say)
+        display.follow(run)
+        report = run.result()
+    except DistmfccError as error:
+        display.say(f"Error: {error}")
+        raise typer.Exit(REFUSED if isinstance(error, JobError) else STOPPED_EARLY) from None
+    except KeyboardInterrupt:
+        if run:
+            run.cancel()
+        display.say("Interrupted. Run the same command again to go on from here.")
+        raise typer.Exit(INTERRUPTED) from None
+    typer.echo(report)
+    raise typer.Exit(0 if report.ok else TOO_MANY_FAILURES)
+
+
+@app.command()
+def doctor() -> None:
+    """Show the GPUs, the driver and the decoders, and run a kernel."""
+    from distmfcc.doctor import examine
+
+    raise typer.Exit(0 if examine(typer.echo) else 1)
+
+
+def main() -> None:
+    app(prog_name="distmfcc")
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

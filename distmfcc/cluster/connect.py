@@ -1,0 +1,90 @@
+"""Starts a cluster on this machine, or joins a running one."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from distmfcc.errors import JobError
+from distmfcc.job import ClusterOptions
+
+_LOOPBACK = "127.0.0.1"
+_MEMORY_PER_CPU_WORKER = 1 << 30
+_CONNECT_SECONDS = 10
+_CLOSE_SECONDS = 10
+
+_SETTINGS = {
+    # Dask's own value gives freed memory back at once, so each large temporary faults it in anew.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+    # Tasks leave no results to spill, so a paused worker would never resume.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def connect(options: ClusterOptions, device: str) -> Iterator[Client]:
+    """Starting a cluster changes this process's environment, and imports its main module again."""
+    with ExitStack() as stack:
+        target: Any = options.scheduler
+        if target is None:
+            stack.enter_context(dask.config.set(_SETTINGS))
+            scratch = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="distmfcc-", ignore_cleanup_errors=True)
+            )
+            target = _start(options, device, scratch)
+            stack.callback(_close, target)
+        try:
+            client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError, TypeError) as error:
+            raise JobError(
+                f"cluster.scheduler: cannot join {options.scheduler}: {error}. Check that the "
+                "scheduler runs there, and write its address as tcp://HOST:PORT."
+            ) from error
+        stack.callback(_close, client)
+        yield client
+
+
+def _start(options: ClusterOptions, device: str, scratch: str) -> Any:
+    # Dask serves HTTP even with no dashboard, and by default on every interface.
+    host, _, port = (options.dashboard or "0").rpartition(":")
+    http = {
+        "dashboard": bool(options.dashboard),
+        "dashboard_address": f"{host or _LOOPBACK}:{port}",
+    }
+    common: dict[str, Any] = {
+        "host": _LOOPBACK,
+        "dashboard_address": None,
+        "scheduler_kwargs": http,
+        "threads_per_worker": 1,
+        "local_directory": scratch,
+        "silence_logs": logging.CRITICAL,
+    }
+    try:
+        if device == "gpu":
+            from dask_cuda import LocalCUDACluster
+
+            return LocalCUDACluster(n_workers=options.workers, device_memory_limit=None, **common)
+        by_cores = CPU_COUNT // (options.threads or 1)
+        workers = options.workers or max(1, min(by_cores, MEMORY_LIMIT // _MEMORY_PER_CPU_WORKER))
+        return LocalCluster(n_workers=workers, memory_limit=MEMORY_LIMIT // workers, **common)
+    except Exception as error:  # Dask, NVML and the system each have their own kinds
+        raise JobError(
+            f"The {device.upper()} cluster did not start: {type(error).__name__}: {error}. "
+            "`distmfcc doctor` shows the set-up."
+        ) from error
+
+
+def _close(closable: Any) -> None:
+    """Closing can hang after a worker was killed."""
+    with suppress(TimeoutError):
+        closable.close(timeout=_CLOSE_SECONDS)

@@ -1,0 +1,233 @@
+"""A crew of Dask workers."""
+
+import os
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+
+from distmfcc.cluster import remote
+from distmfcc.crew import POLL_SECONDS, TASKS_IN_FLIGHT, Line, Ready
+from distmfcc.errors import JobError, RunError
+from distmfcc.order import Order
+from distmfcc.plan import Task
+from distmfcc.resources import Share
+from distmfcc.version import __version__
+
+_MAX_LOSSES_OF_A_TASK = 3
+_ROLL_CALL_SECONDS = 1.0
+_RESTART_SECONDS = 60.0
+_TEAR_DOWN_SECONDS = 30.0
+
+
+class DaskCrew:
+    """Gives tasks only to workers that it has checked, and only a few at a time.
+
+    Each task is pinned to its worker, since the scheduler counts a seceded task as no load.
+    """
+
+    def __init__(self, order: Order, client: Client, is_own_cluster: bool) -> None:
+        self._order = order
+        self._client = client
+        self._is_own_cluster = is_own_cluster
+        self._run_id = uuid.uuid4().hex
+        self._device = order.device
+        self._surveys: dict[str, remote.Survey] = {}
+        self._enlisted: set[str] = set()
+        self._turned_away: set[str] = set()
+        self._running: dict[Future[Any], tuple[Task, str]] = {}
+
+    def start(self, line: Line) -> Ready:
+        addresses = self._wait_for_workers(line)
+        self._survey(addresses)
+        if self._device == "auto":
+            self._device = (
+                "gpu" if any(s.device == "gpu" for s in self._surveys.values()) else "cpu"
+            )
+            for problem in {survey.gpu_problem for survey in self._surveys.values()}:
+                if problem and self._device == "cpu":
+                    line.say(problem)
+        names, threads = zip(*self._set_up(addresses), strict=True)
+        kind = "Dask-CUDA" if self._device == "gpu" else "Dask"
+        if not self._is_own_cluster:
+            where = f"on the cluster at {self._client.scheduler.address}"  # type: ignore[union-attr]
+        else:
+            where = f"on a local {kind} cluster"
+        if self._order.job.cluster.dashboard:
+            where += f"; dashboard: {self._client.dashboard_link}"
+        return Ready(self._device, list(names), min(threads), where)
+
+    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
+        ended: SimpleQueue[Future[Any]] = SimpleQueue()
+        again: deque[Task] = deque()
+        losses: Counter[int] = Counter()
+        last_roll_call = time.monotonic()
+        upcoming = next(tasks, None)
+        while self._running or again or upcoming:
+            line.check_not_cancelled()
+            for address in self._free_places():
+                if again:
+                    self._submit(again.popleft(), address, ended.put)
+                elif upcoming:
+                    self._submit(upcoming, address, ended.put)
+                    upcoming = next(tasks, None)
+
+            with suppress(Empty):
+                future = ended.get(timeout=POLL_SECONDS)
+                if future in self._running and self._succeeded(future):
+                    yield self._running.pop(future)
+            if time.monotonic() - last_roll_call > _ROLL_CALL_SECONDS:
+                for task in self._call_roll(line):
+                    losses[task.number] += 1
+                    _check_losses(task, losses[task.number])
+                    again.append(task)
+                last_roll_call = time.monotonic()
+
+    def close(self) -> None:
+        # The cluster may be what went wrong, and this must not hide that error.
+        with suppress(Exception):
+            self._client.cancel(list(self._running))
+        with suppress(Exception):
+            self._client.run(
+                remote.tear_down,
+                self._run_id,
+                on_error="ignore",
+                callback_timeout=_TEAR_DOWN_SECONDS,
+            )
+
+    def _wait_for_workers(self, line: Line) -> set[str]:
+        """A joined cluster may wait hours in a queue; our own restarts a worker in seconds."""
+        deadline = None
+        while not (addresses := set(self._ask(self._client.nthreads)) - self._turned_away):
+            if deadline is None:
+                deadline = time.monotonic() + _RESTART_SECONDS
+                line.say("Waiting for a worker to join the cluster")
+            if self._is_own_cluster and (self._turned_away or time.monotonic() > deadline):
+                raise RunError("No worker is left. Run the same command again to go on from here.")
+            line.cancelled.wait(_ROLL_CALL_SECONDS)
+            line.check_not_cancelled()
+        return addresses
+
+    def _call_roll(self, line: Line) -> list[Task]:
+        """Enlists workers that have joined, and returns the tasks of those that have gone."""
+        present = self._wait_for_workers(line)
+        self._enlisted &= present
+        self._surveys = {at: survey for at, survey in self._surveys.items() if at in present}
+        for address in present - self._enlisted:
+            try:
+                self._survey({address})
+                self._set_up({address})
+            except JobError as error:
+                self._turned_away.add(address)
+                line.say(f"Going on without a new worker. {error}")
+        lost = [future for future, (_, address) in self._running.items() if address not in present]
+        if lost:
+            line.say("A worker was lost; its tasks will be run again")
+            self._client.cancel(lost)
+        return [self._running.pop(future)[0] for future in lost]
+
+    def _survey(self, addresses: set[str]) -> None:
+        job, files = self._order.job, self._order.listing.clips.files
+        above_output = next(path for path in (job.output, *job.output.parents) if path.exists())
+        paths = [os.fsdecode(files.path(0)), str(above_output)]
+        self._surveys |= self._on_workers(addresses, remote.survey, self._device, paths)
+
+    def _set_up(self, addresses: set[str]) -> list[tuple[str, int]]:
+        for address in sorted(addresses):
+            self._check_fit(address, self._surveys[address])
+        shares = {address: self._share(self._surveys[address]) for address in addresses}
+        arguments = (self._run_id, self._order.job, self._device, shares)
+        answers = self._on_workers(addresses, remote.set_up, *arguments)
+        self._enlisted |= addresses
+        return list(answers.values())
+
+    def _check_fit(self, address: str, survey: remote.Survey) -> None:
+        worker = f"The worker {address} on {survey.host}"
+        if survey.version != __version__:
+            raise JobError(f"{worker} has distmfcc {survey.version}. Install {__version__} there.")
+        if survey.unseen_paths:
+            raise JobError(
+                f"{worker} does not see {survey.unseen_paths[0]}. Put the input and the output on "
+                "storage that every worker has at the same path."
+            )
+        if self._device == "gpu" and survey.device != "gpu":
+            problem = survey.gpu_problem or "Remove it from the cluster, or set the device to cpu."
+            raise JobError(f"{worker} has no GPU that it can use. {problem}")
+
+    def _share(self, survey: remote.Survey) -> Share:
+        """Workers that may use the same cores divide them; those on one host divide its memory."""
+        neighbours = [other for other in self._surveys.values() if other.host == survey.host]
+        rivals = sum(1 for other in neighbours if other.cores & survey.cores)
+        cores = min(len(survey.cores), survey.core_quota) // rivals
+        return Share(cores, survey.memory_limit or survey.host_memory // len(neighbours))
+
+    def _on_workers(self, addresses: set[str], function: Any, *arguments: Any) -> dict[str, Any]:
+        answers: dict[str, Any] = self._ask(
+            self._client.run, function, *arguments, workers=list(addresses), on_error="return"
+        )
+        for address, answer in answers.items():
+            if isinstance(answer, JobError):
+                raise (
+                    answer if self._is_own_cluster else JobError(f"The worker {address}: {answer}")
+                )
+            if isinstance(answer, BaseException):
+                raise JobError(
+                    f"The worker {address} cannot run distmfcc: {answer!r}. "
+                    f"Check that it is alive and has distmfcc {__version__} installed."
+                )
+        return answers
+
+    def _ask(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        try:
+            if self._client.status != "running":
+                raise OSError(f"the client is {self._client.status}")
+            return method(*arguments, **options)
+        except OSError as error:
+            raise RunError(
+                f"The scheduler cannot be reached: {error}. Keep the cluster and its client open "
+                "until the job ends, and run the same job again to go on from here."
+            ) from error
+
+    def _free_places(self) -> list[str]:
+        """Every worker's first place comes before any worker's second."""
+        load = Counter(address for _, address in self._running.values())
+        depths, workers = range(TASKS_IN_FLIGHT), sorted(self._enlisted)
+        return [address for depth in depths for address in workers if load[address] <= depth]
+
+    def _submit(self, task: Task, address: str, on_end: Callable[[Future[Any]], None]) -> None:
+        key = f"shard-{task.number}-{uuid.uuid4().hex}"
+        future = self._ask(
+            self._client.submit, remote.run_task, self._run_id, task, key=key, workers=[address]
+        )
+        self._running[future] = task, address
+        future.add_done_callback(on_end)
+
+    def _succeeded(self, future: Future[Any]) -> bool:
+        """False if its worker has gone, which the next roll call deals with."""
+        _, address = self._running[future]
+        while future.status != "cancelled":
+            try:
+                error = future.result(timeout=_ROLL_CALL_SECONDS)
+            except (TimeoutError, KilledWorker):
+                if address not in self._ask(self._client.nthreads):
+                    return False
+                continue
+            if error is not None:
+                raise error
+            return True
+        self._ask(self._client.nthreads)
+        raise RunError("A task was cancelled from outside. Run the same job again to go on.")
+
+
+def _check_losses(task: Task, losses: int) -> None:
+    if losses >= _MAX_LOSSES_OF_A_TASK:
+        first, last = (os.fsdecode(task.files.path(i)) for i in (0, len(task.files) - 1))
+        raise RunError(
+            f"{losses} workers died while reading the clips from {first} to {last}. They may have "
+            "run out of memory: lower cluster.workers, and run the job again to go on from here."
+        )

@@ -1,0 +1,100 @@
+"""What the coordinator expects of its workers, and the simplest crew: this very process."""
+
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+from typing import TYPE_CHECKING, Protocol
+
+import psutil
+
+from distmfcc.errors import RunCancelled
+from distmfcc.order import Order
+from distmfcc.plan import Task
+from distmfcc.resources import Share, usable_cores
+
+if TYPE_CHECKING:
+    from distmfcc.worker import Worker
+
+POLL_SECONDS = 0.1
+TASKS_IN_FLIGHT = 2
+"""For each worker: the next task is being read while the last is computed and written."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """A run's connection to its user."""
+
+    say: Callable[[str], None]
+    cancelled: threading.Event
+
+    def check_not_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise RunCancelled("Cancelled. Run the same job again to go on from here.")
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Workers that have each run the engine once."""
+
+    device: str
+    device_names: list[str]
+    """One for each worker."""
+    threads: int
+    """In each worker."""
+    where: str
+
+
+class Crew(Protocol):
+    def start(self, line: Line) -> Ready:
+        """Raises JobError if the workers cannot do this job."""
+
+    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
+        """Yields each task once its done record is written, with the name of its worker."""
+
+    def close(self) -> None:
+        """When it returns, no task is writing."""
+
+
+class InProcessCrew:
+    """One worker and no Dask, for jobs that are over before a cluster would be up."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._share = Share(len(usable_cores()), psutil.virtual_memory().total)
+        self._worker: Worker | None = None
+        # Python 3.12.0 to 3.12.2 start no thread once the script has ended, so all start here.
+        self._decoders = ThreadPool(self._share.threads(order.job.cluster))
+        self._task_threads = ThreadPool(TASKS_IN_FLIGHT)
+
+    def start(self, line: Line) -> Ready:
+        from distmfcc.worker import Worker
+
+        self._worker = Worker(self._order.job, self._order.device, self._share, self._decoders)
+        names = [self._worker.device_name]
+        return Ready(self._order.device, names, self._worker.threads, "in this process")
+
+    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
+        worker = self._worker
+        assert worker is not None
+
+        def run_task(task: Task) -> Task:
+            worker.run(task)
+            return task
+
+        finished = self._task_threads.imap_unordered(run_task, tasks)
+        while True:
+            line.check_not_cancelled()
+            try:
+                yield finished.next(POLL_SECONDS), "this process"
+            except multiprocessing.TimeoutError:
+                continue
+            except StopIteration:
+                return
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._decoders.close()
+        self._task_threads.terminate()

@@ -1,0 +1,47 @@
+"""Shows a run's progress: a bar on a terminal, and plain lines anywhere else."""
+
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from distmfcc.report import printable
+from distmfcc.run import Run
+
+_REFRESH_SECONDS = 0.1
+_LINE_SECONDS = 10.0
+
+
+class Display:
+    """Writes to standard error, which leaves standard output to the summary."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+    def say(self, text: str) -> None:
+        self._console.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
+
+    def follow(self, run: Run) -> None:
+        """Returns when the run has ended."""
+        if self._console.is_interactive:
+            self._draw_bar(run)
+        else:
+            self._print_lines(run)
+
+    def _draw_bar(self, run: Run) -> None:
+        columns = BarColumn(16), TaskProgressColumn(), TextColumn("{task.description}")
+        with Progress(*columns, console=self._console, transient=True) as bar:
+            task = bar.add_task(str(run.progress), total=1)
+            while not run.wait(_REFRESH_SECONDS):
+                progress = run.progress
+                bar.update(task, completed=progress.fraction, description=str(progress))
+
+    def _print_lines(self, run: Run) -> None:
+        next_line_at = 0.0
+        while not run.wait(_REFRESH_SECONDS):
+            progress = run.progress
+            if 0 < progress.fraction < 1 and time.monotonic() >= next_line_at:
+                self.say(f"{progress.fraction:.0%}: {progress}")
+                next_line_at = time.monotonic() + _LINE_SECONDS
+        if run.progress.fraction == 1:
+            self.say(f"100%: {run.progress}")

@@ -1,0 +1,85 @@
+"""`distmfcc doctor`: what this machine has, and whether the engines work on it."""
+
+import platform
+import tempfile
+from collections.abc import Callable
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import numpy as np
+import psutil
+import soundfile
+from numpy.typing import NDArray
+
+from distmfcc.audio.batch import Batch
+from distmfcc.audio.decode import open_clip
+from distmfcc.engines.gpu.detect import find_driver, obstacle
+from distmfcc.errors import DistmfccError
+from distmfcc.extraction import extract
+from distmfcc.options import AudioOptions
+from distmfcc.report import plural
+from distmfcc.resources import usable_cores
+from distmfcc.version import __version__
+
+_PACKAGES = ("distributed", "dask-cuda", "cupy-cuda12x", "cupy-cuda13x", "cupy", "tensorstore")
+_RATE = 16_000
+_TOLERANCE = 2e-2
+_GIB = 1 << 30
+
+
+def examine(say: Callable[[str], None]) -> bool:
+    """Says what it finds. False if something is broken; having no GPU is not that."""
+    noise = np.random.default_rng(0).normal(0, 3000, _RATE).astype(np.int16)
+    memory = psutil.virtual_memory().total / _GIB
+    say(f"distmfcc:  {__version__}, on Python {platform.python_version()}")
+    say(f"Host:      {plural(len(usable_cores()), 'core')}, {memory:.0f} GiB")
+    say(f"Packages:  {', '.join(filter(None, map(_installed, _PACKAGES)))}")
+    decodes = {container: _decodes(container, noise) for container in ("FLAC", "WAV")}
+    verdicts = ", ".join(f"{name} {'ok' if ok else 'BROKEN'}" for name, ok in decodes.items())
+    say(f"Decoders:  libsndfile {soundfile.__libsndfile_version__}: {verdicts}")
+    on_cpu = extract(noise, _RATE, device="cpu")
+    say(f"CPU:       the engine made {len(on_cpu)} frames of mfcc-12")
+
+    driver = find_driver()
+    cuda = "CUDA {}.{}".format(*driver.cuda_version) if driver.cuda_version else "none found"
+    say(f"Driver:    {cuda}")
+    for number, gpu in enumerate(driver.gpus):
+        major, minor = gpu.capability
+        say(
+            f"GPU {number}:     {gpu.name}, {gpu.memory / _GIB:.0f} GiB, capability {major}.{minor}"
+        )
+    if problem := obstacle(driver, for_cluster=True):
+        say(f"Kernel:    not run. {problem}")
+        return False
+    if not driver.gpus:
+        say("Kernel:    not run, as no GPU is visible. Jobs will use the CPU.")
+        return all(decodes.values())
+    try:
+        error = np.abs(extract(noise, _RATE, device="gpu") - on_cpu).max()
+    except DistmfccError as failure:
+        say(f"Kernel:    BROKEN. {failure}")
+        return False
+    agrees = bool(error <= _TOLERANCE)
+    say(f"Kernel:    {'ok' if agrees else 'BROKEN'}: GPU 0 differs from the CPU by {error:.1e}")
+    return agrees and all(decodes.values())
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return None
+
+
+def _decodes(container: str, samples: NDArray[np.int16]) -> bool:
+    """Whether samples come back whole from a file. Two channels, so that libsndfile does it."""
+    batch = Batch.for_one_clip(samples.nbytes, rows=0)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "clip")
+        try:
+            soundfile.write(path, np.c_[samples, samples], _RATE, format=container)
+            with open_clip(bytes(path), AudioOptions(channel=0)) as clip:
+                clip.add_to(batch, rows=0)
+        except (DistmfccError, soundfile.SoundFileError):
+            return False
+    return batch.data.tobytes() == samples.tobytes()

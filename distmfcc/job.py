@@ -1,0 +1,161 @@
+"""A job: what to read, what to compute, where to put it and where to run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, ValidationError, field_validator
+
+from distmfcc import presets
+from distmfcc.dsp.recipe import build_recipe
+from distmfcc.errors import JobError
+from distmfcc.options import AudioOptions, FeatureOptions
+from distmfcc.validation import Options, Place, overlaid, problems
+
+
+class StoreOptions(Options):
+    """How features are stored."""
+
+    dtype: Literal["float32"] = "float32"
+    """The type of the stored values."""
+
+
+class ClusterOptions(Options):
+    """Where a job runs. None of this changes the numbers on one kind of device."""
+
+    device: Literal["auto", "gpu", "cpu"] = "auto"
+    """`auto` takes the GPUs if they can be used; `gpu` never falls back."""
+
+    scheduler: str | None = Field(default=None, min_length=1)
+    """The address of a running Dask cluster to join, such as `tcp://head:8786`."""
+
+    workers: int | None = Field(default=None, ge=1, le=1024)
+    """Worker processes to start. Left out: one per GPU or per core, and none for a small job."""
+
+    threads: int | None = Field(default=None, ge=1, le=256)
+    """Decoding threads in each worker. Left out, the host's cores are divided among its workers."""
+
+    streams: int = Field(default=4, ge=1, le=64)
+    """Batches that each worker has on its GPU at once."""
+
+    batch_mib: float | None = Field(default=None, ge=0.01, le=2048)
+    """MiB of audio in a batch. Left out: 16, or less if host or GPU memory is short."""
+
+    dashboard: str | None = Field(default=None, pattern=r"^(.*:)?\d{1,5}$")
+    """A port for Dask's dashboard, on loopback; `host:port` opens it elsewhere. Needs bokeh."""
+
+    @field_validator("dashboard", mode="before")
+    @classmethod
+    def _port_as_text(cls, value: Any) -> Any:
+        return value if value is None else str(value)
+
+
+class InvalidJob(JobError):
+    """Keeps each problem's place, so that a job file can add its line."""
+
+    def __init__(self, found: list[tuple[Place, str]]) -> None:
+        super().__init__(found)
+        self.found = found
+
+    def __str__(self) -> str:
+        return "\n".join(text for _, text in self.found)
+
+
+class Job(Options):
+    """A validated, frozen job. Anything wrong with it raises JobError."""
+
+    input: tuple[Path, ...]
+    """A folder, glob or audio file, or a list of them."""
+
+    output: Path
+    """The folder of the store."""
+
+    features: FeatureOptions = FeatureOptions()
+    """A preset, or a mapping: `{preset: mfcc-12, ...overrides}`."""
+
+    ids: Literal["path", "stem"] = "path"
+    """`path` names a clip by its path below the input; `stem`, by its bare file name."""
+
+    audio: AudioOptions = AudioOptions()
+    store: StoreOptions = StoreOptions()
+    cluster: ClusterOptions = ClusterOptions()
+
+    allow_failures: NonNegativeInt = 0
+    """How many clips may fail before the exit status is 1. The others are stored regardless."""
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise InvalidJob(problems(error, Job)) from None
+        try:
+            build_recipe(self.features, self.audio.sample_rate)
+        except JobError as error:
+            place = tuple(str(error).partition(":")[0].split("."))
+            raise InvalidJob([(place, str(error))]) from None
+
+    @classmethod
+    def from_yaml(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        """Paths in the file are relative to it; those in `overrides`, to the working folder."""
+        from distmfcc.job_file import JobFile
+
+        file = JobFile(Path(path))
+        options = file.options
+        for key in {"input", "output"} & set(options):
+            options[key] = _below(Path(path).absolute().parent, options[key])
+        try:
+            return cls(**overlaid(options, overrides))
+        except InvalidJob as error:
+            lines = [f"{file.where(place, overrides)}: {text}" for place, text in error.found]
+            raise JobError("\n".join(lines)) from None
+
+    def stored_options(self) -> dict[str, Any]:
+        """Everything that decides the stored numbers."""
+        return self.model_dump(mode="json", include={"features", "audio", "store"})
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _input_paths(cls, value: Any) -> Any:
+        locations = value if isinstance(value, list | tuple) else [value]
+        if not locations:
+            raise ValueError("the list is empty. Give a folder or a glob of audio files")
+        return tuple(map(_absolute, locations))
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _output_path(cls, value: Any) -> Path:
+        path = _absolute(value)
+        # tensorstore keeps this ending for its own files, and refuses other bytes than UTF-8.
+        if any(part.endswith(".__lock") for part in path.parts) or not str(path).isprintable():
+            raise ValueError(f"a store cannot be written at {str(path)!r}. Choose a plainer name")
+        return path
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _expand_preset(cls, value: Any) -> Any:
+        return presets.expand(value)
+
+
+def _below(folder: Path, value: Any) -> Any:
+    """Anchors the relative paths in `value`, and leaves what is wrong for validation to report."""
+    if isinstance(value, list):
+        return [_below(folder, item) for item in value]
+    is_path = isinstance(value, str) and value.strip() and "://" not in value
+    return os.path.join(folder, os.path.expanduser(value)) if is_path else value
+
+
+def _absolute(value: Any) -> Path:
+    if isinstance(value, Mapping | list | tuple):
+        raise ValueError(f"expected a path, not {value!r:.60}")
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError("no path is given. Write one")
+    text = os.path.expanduser(os.fspath(value))
+    if "://" in text or "\0" in text:
+        raise ValueError("only local paths are supported, not URLs. Mount or copy the data")
+    path = Path(text).absolute()
+    if ".." not in path.parts:
+        return path
+    # `..` must follow links as the system does, but a linked file keeps its own name.
+    last = len(path.parts) - path.parts[::-1].index("..")
+    return Path(os.path.realpath(Path(*path.parts[:last])), *path.parts[last:])

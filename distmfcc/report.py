@@ -1,0 +1,109 @@
+"""What a run tells its user: progress on the way, and a report at the end."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+
+from distmfcc.sources.listing import describe_counts
+
+_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A snapshot. The length of a corpus is known only once it is decoded, so it is estimated."""
+
+    total_clips: int
+    clips: int = 0
+    """Dealt with so far, failed ones included."""
+    failed: int = 0
+    hours: float = 0.0
+    """Of audio stored so far."""
+    fraction: float = 0.0
+    """Of the input's bytes."""
+    times_real_time: float = 0.0
+    """Seconds of audio per second, since the workers became ready."""
+    seconds_left: float | None = None
+
+    @property
+    def total_hours(self) -> float | None:
+        return self.hours / self.fraction if self.fraction else None
+
+    def __str__(self) -> str:
+        if self.total_hours is None:
+            return f"0 of {plural(self.total_clips, 'clip')}"
+        about = "about " if self.fraction < 1 else ""
+        parts = [f"{_hours(self.hours)} of {about}{_hours(self.total_hours)} hours"]
+        if self.seconds_left is not None:
+            left = timedelta(seconds=round(self.seconds_left))
+            parts += [f"{self.times_real_time:,.0f}x real time", f"{left} left"]
+        return ", ".join(parts + [f"{self.failed:,} failed"] * bool(self.failed))
+
+
+@dataclass(frozen=True)
+class Report:
+    """A finished, readable store."""
+
+    output: Path
+    clips: int
+    """Stored, by this run or an earlier one."""
+    hours: float
+    failures: Mapping[str, str]
+    allow_failures: int
+    passed_over: Counter[str]
+    """Files that are not audio, by kind."""
+    seconds: float
+    """From submitting the job to finishing the store."""
+    device: str | None = None
+    """`gpu` or `cpu`; None if the store was finished already."""
+    hours_computed: float = 0.0
+    """By this run."""
+    tasks_by_worker: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no more clips failed than the job allows."""
+        return len(self.failures) <= self.allow_failures
+
+    @property
+    def times_real_time(self) -> float:
+        return self.hours_computed * 3600 / self.seconds
+
+    def __str__(self) -> str:
+        content = f"{plural(self.clips, 'clip')}, {_hours(self.hours)} hours"
+        if self.device is None:
+            lines = [f"Nothing to do: the store is finished, with {content}"]
+        else:
+            lines = [
+                f"Stored {content}, in {self.seconds:,.1f} s on the {self.device.upper()}: "
+                f"{self.times_real_time:,.0f}x real time"
+            ]
+        if self.passed_over:
+            count = self.passed_over.total()
+            lines.append(f"Passed over: {count:,} ({describe_counts(self.passed_over)})")
+        lines.append(f"Failures: {len(self.failures):,}")
+        if self.failures:
+            lines[-1] += (
+                f" ({'within' if self.ok else 'over'} allow_failures: {self.allow_failures:,})"
+            )
+            shown = islice(self.failures.items(), _FAILURES_SHOWN)
+            lines += [f"  {clip_id}: {reason}" for clip_id, reason in shown]
+        if len(self.failures) > _FAILURES_SHOWN:
+            lines.append("  ... distmfcc.open(STORE).failures lists them all")
+        return "\n".join(map(printable, [*lines, f"Store: {self.output}"]))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a file's name cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"

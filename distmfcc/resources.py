@@ -1,0 +1,87 @@
+"""A worker's share of its host and GPU, and the memory settings that follow from it."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from distmfcc.errors import JobError
+from distmfcc.job import ClusterOptions
+
+MIB = 1 << 20
+MAX_CLIP_BYTES = 2048 * MIB
+"""Of one clip's samples and features together: 17 hours of 16-bit audio at 16 kHz."""
+
+_DEFAULT_BATCH_BYTES = 16 * MIB
+_MAX_DEFAULT_THREADS = 32  # more only wait for the GIL
+_BUFFERS_PER_BATCH = 3  # its bytes, its features, and less than that again in tables or copies
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one worker may use of its host."""
+
+    cores: int
+    memory: int
+
+    def threads(self, options: ClusterOptions) -> int:
+        return options.threads or max(1, min(self.cores, _MAX_DEFAULT_THREADS))
+
+
+@dataclass(frozen=True)
+class Limits:
+    batch_bytes: int
+    long_clip_bytes: int
+    """For all the clips that are too long for a batch, together."""
+
+
+def usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -> Limits:
+    """Batches get at most half of the memory, and long clips at most a third."""
+    users = {"host": (share.memory, share.threads(options))}
+    if gpu_free is not None:
+        users["GPU"] = (gpu_free, options.streams)
+    room = {
+        where: memory // (2 * _BUFFERS_PER_BATCH * count)
+        for where, (memory, count) in users.items()
+    }
+    tightest = min(room, key=room.__getitem__)
+    if options.batch_mib is None:
+        batch_bytes = max(MIB // 16, min(_DEFAULT_BATCH_BYTES, room[tightest]))
+    else:
+        batch_bytes = int(options.batch_mib * MIB)
+    if batch_bytes > room[tightest]:
+        memory, count = users[tightest]
+        other_option = "streams" if tightest == "GPU" else "threads"
+        raise JobError(
+            f"cluster.batch_mib: {count} batches of {batch_bytes / MIB:g} MiB do not fit a "
+            f"worker's {memory // MIB:,} MiB of {tightest} memory. Lower it to "
+            f"{room[tightest] / MIB:.3g}, or lower cluster.{other_option}."
+        )
+    return Limits(batch_bytes, min(MAX_CLIP_BYTES, *(memory // 3 for memory, _ in users.values())))
+
+
+class Budget:
+    """Bytes that threads borrow, waiting their turn when too few are left."""
+
+    def __init__(self, total: int) -> None:
+        self.total = self._left = total
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def borrow(self, size: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: size <= self._left)
+            self._left -= size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += size
+                self._changed.notify_all()

@@ -1,0 +1,147 @@
+"""`submit`, and the run that it returns."""
+
+# These two register exit hooks when imported. That must happen before ours is registered, so that
+# ours runs first, and not in a run whose script has ended, when Python refuses new hooks.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from distmfcc.crew import Crew, InProcessCrew, Line
+from distmfcc.errors import DistmfccError, JobError, RunCancelled, as_user_error
+from distmfcc.hosted import HostProcess
+from distmfcc.job import Job
+from distmfcc.order import Order, accept
+from distmfcc.report import Progress, Report
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Work = Callable[[Callable[[Progress], None]], Report]
+
+_unreported: set["Run"] = set()
+
+
+class Run:
+    """A job that runs in the background."""
+
+    def __init__(self, work: Work, total_clips: int, line: Line) -> None:
+        self.progress = Progress(total_clips)
+        """The latest snapshot."""
+        self._line = line
+        self._ended = threading.Event()
+        self._outcome: Report | DistmfccError
+        _unreported.add(self)
+        threading.Thread(target=self._carry_out, args=(work,), daemon=True).start()
+
+    def done(self) -> bool:
+        return self._ended.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether the run ended within `timeout` seconds. Ctrl-C while waiting cancels it."""
+        try:
+            return self._ended.wait(timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            self._ended.wait()
+            _unreported.discard(self)
+            raise
+
+    def cancel(self) -> None:
+        """Asks the run to stop. `result` then raises RunCancelled, unless it was too late."""
+        self._line.cancelled.set()
+
+    def result(self, timeout: float | None = None) -> Report:
+        """Waits until the store is finished. Failed clips raise nothing: see `Report.ok`."""
+        if not self.wait(timeout):
+            raise TimeoutError(f"The job is still running: {self.progress}")
+        _unreported.discard(self)
+        if isinstance(self._outcome, DistmfccError):
+            raise self._outcome
+        return self._outcome
+
+    def _carry_out(self, work: Work) -> None:
+        try:
+            self._outcome = work(self._show)
+        except Exception as error:
+            self._outcome = as_user_error(error)
+        finally:
+            self._ended.set()
+
+    def _show(self, progress: Progress) -> None:
+        self.progress = progress
+
+
+def _to_stderr(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def submit(
+    job: Job, client: "Client | None" = None, *, say: Callable[[str], None] | None = None
+) -> Run:
+    """Checks the job and lists its input, starts it, and returns without waiting for it.
+
+    `client` is a synchronous Dask client of the cluster to use. `say` takes the run's few messages;
+    without it they go to standard error, and so does the summary if any clip failed.
+
+    Raises JobError, having written nothing, if the job is refused.
+    """
+    if not isinstance(job, Job):
+        raise JobError(f"Expected a Job, not {job!r:.60}. Use Job.from_yaml(PATH) or Job(...).")
+    order = accept(job, has_client=client is not None)
+    line = Line(say or _to_stderr, threading.Event())
+    if order.unused_gpu:
+        line.say(order.unused_gpu)
+    work = _work_for(order, client, line)
+
+    def work_and_warn(show: Callable[[Progress], None]) -> Report:
+        report = work(show)
+        if report.failures and say is None:
+            line.say(str(report))
+        return report
+
+    return Run(work_and_warn, len(order.listing.clips), line)
+
+
+def _work_for(order: Order, client: "Client | None", line: Line) -> Work:
+    if order.is_finished:
+        return lambda show: order.report()
+    if client is None and not order.in_process:
+        return HostProcess(order, line).follow
+
+    crew: Crew
+    if client is None:
+        crew = InProcessCrew(order)
+    else:
+        from distmfcc.cluster.crew import DaskCrew
+
+        crew = DaskCrew(order, client, is_own_cluster=False)
+
+    def work(show: Callable[[Progress], None]) -> Report:
+        from distmfcc.coordinator import coordinate  # slow to import, so not before returning
+
+        return coordinate(order, crew, line, show)
+
+    return work
+
+
+def _wait_for_runs() -> None:
+    """A script that ends without `result()` still waits for its jobs, and hears of their errors."""
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for run in list(_unreported):
+        if interrupted:
+            run.cancel()
+        try:
+            with suppress(RunCancelled, KeyboardInterrupt):
+                run.result()
+        except DistmfccError as error:
+            _to_stderr(f"distmfcc: {error}")
+
+
+# `atexit` would be too late: by then the thread pools that Dask needs refuse work.
+threading._register_atexit(_wait_for_runs)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_unreported.clear)

@@ -51,7 +51,8 @@ class FolderWalk:
 
     def files(self, root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Each file with its path below `root`."""
-        return self._walk(str(root), "", self._closure({0}), self._avoid)
+        avoid = self._avoid - {_identity(str(root))}
+        return self._walk(str(root), "", self._closure({0}), avoid)
 
     def _walk(
         self, folder: str, prefix: str, matched: set[int], ancestors: frozenset[tuple[int, int]]

@@ -68,4 +68,4 @@ class Column:
             raise layout.damaged(path, error.strerror) from error
         if self._dtype.hasobject:
             return np.asarray(VLenUTF8().decode(data))
-        return data.view(self._dtype)
+        return np.frombuffer(data.data, self._dtype)

@@ -1,0 +1,1 @@
+"""Times distmfcc beside its peers. See docs/performance.md."""

@@ -1,0 +1,79 @@
+"""Builds a corpus and times distmfcc beside its peers, in one run."""
+
+import argparse
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks import peers, resident
+from benchmarks.corpus import build_corpus
+from benchmarks.whole_job import time_command
+from distmfcc.engines.gpu.detect import Driver, find_driver
+
+OURS = {"gpu": "distmfcc, GPU", "cpu": "distmfcc, CPU"}
+PEERS = {
+    "script": ("DataLoader + torchaudio, GPU", peers.script),
+    "lhotse-gpu": ("Lhotse, GPU batches", peers.lhotse_gpu),
+    "lhotse": ("Lhotse, CPU, its default MFCC", peers.lhotse_cpu),
+    "lhotse-same": ("Lhotse, CPU, the sizes of mfcc-12", peers.lhotse_cpu_same_sizes),
+}
+PARTS = [*OURS, *PEERS, "resident"]
+NEED_A_GPU = {"gpu", "script", "lhotse-gpu", "resident"}
+
+
+def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Peers fork workers of their own, so this process must never touch CUDA."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
+    rows = []
+    with tempfile.TemporaryDirectory(dir=options.work) as folder:
+        corpus = Path(folder, "corpus")
+        durations = build_corpus(options.speech, corpus, options.hours)
+        share = list(durations)[
+            : max(1, round(len(durations) * options.peer_hours / options.hours))
+        ]
+        for part in parts:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                if part in OURS:
+                    name, files = OURS[part], list(durations)
+                    seconds = time_command(corpus, Path(scratch), part)
+                else:
+                    (name, peer), files = PEERS[part], share
+                    seconds = in_a_fork(peer, list(map(str, files)), Path(scratch))
+            audio = sum(map(durations.__getitem__, files))
+            rows.append(
+                f"| {name} | {audio / 3600:,.1f} | {seconds:.1f} | {audio / seconds:,.0f} |"
+            )
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("speech", type=Path, help="any folder of FLAC or WAV speech")
+    parser.add_argument("--hours", type=float, default=500, help="of the corpus, at 61 MB each")
+    parser.add_argument("--peer-hours", type=float, default=100, help="the part that peers get")
+    parser.add_argument("--work", type=Path, default="/dev/shm", help="where all files go")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="default: all that can run here")
+    options = parser.parse_args()
+    multiprocessing.set_start_method("fork")  # the peers' fastest
+
+    driver: Driver = in_a_fork(find_driver)
+    parts = options.only or [part for part in PARTS if driver.gpus or part not in NEED_A_GPU]
+    whole_jobs = [part for part in parts if part != "resident"]
+    rows = time_whole_jobs(whole_jobs, options) if whole_jobs else []
+    print(f"\n{peers.CORES} cores, {', '.join(gpu.name for gpu in driver.gpus) or 'no GPU'}\n")
+    if rows:
+        heading = ["| Files to features | Hours | Seconds | x real time |", "| --- " * 4 + "|"]
+        print(*heading, *rows, "", sep="\n", flush=True)
+    if "resident" in parts:
+        in_a_fork(resident.compare)
+
+
+if __name__ == "__main__":
+    main()

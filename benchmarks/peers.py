@@ -1,0 +1,112 @@
+"""What users would run instead. Each takes files and a scratch folder, and returns its seconds.
+
+Imports, CUDA's start and Lhotse's manifests are left out of the time, in the peers' favour.
+"""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import soundfile
+
+from benchmarks.corpus import RATE
+from distmfcc.resources import usable_cores
+
+CORES = len(usable_cores())
+FRAME, HOP, BANDS = 512, 256, 40
+
+
+def torchaudio_mfcc() -> Any:
+    """The sizes of mfcc-12. It does no pre-emphasis and no normalisation."""
+    import torch
+    import torchaudio
+
+    mel = {
+        "n_fft": FRAME,
+        "hop_length": HOP,
+        "n_mels": BANDS,
+        "center": False,
+        "window_fn": torch.hamming_window,
+    }
+    return torchaudio.transforms.MFCC(RATE, 13, log_mels=True, melkwargs=mel).cuda()
+
+
+def script(files: list[str], scratch: Path) -> float:
+    """DataLoader workers decode, torchaudio computes on the GPU, and one flat file takes it all."""
+    import torch
+
+    mfcc = torchaudio_mfcc()
+    mfcc(torch.randn(2, RATE, device="cuda"))
+    loader = torch.utils.data.DataLoader(
+        files,
+        batch_size=128,
+        num_workers=max(1, CORES - 1),
+        collate_fn=_decode_and_pad,
+        pin_memory=True,
+    )
+    started = time.perf_counter()
+    with (scratch / "features").open("wb") as out:
+        for batch, lengths in loader:
+            features = mfcc(batch.cuda(non_blocking=True) / 32768).transpose(1, 2).contiguous()
+            for rows, length in zip(features.cpu().numpy(), lengths, strict=True):
+                out.write(rows[: 1 + (length - FRAME) // HOP])
+    return time.perf_counter() - started
+
+
+def lhotse_cpu(files: list[str], scratch: Path, **config: Any) -> float:
+    from lhotse import Mfcc, MfccConfig, NumpyHdf5Writer
+
+    cuts = _cuts(files)
+    with ProcessPoolExecutor(CORES) as pool:
+        started = time.perf_counter()
+        cuts.compute_and_store_features(
+            Mfcc(MfccConfig(**config)),
+            scratch / "features",
+            num_jobs=CORES,
+            storage_type=NumpyHdf5Writer,
+            executor=pool,
+            progress_bar=False,
+        )
+        return time.perf_counter() - started
+
+
+def lhotse_cpu_same_sizes(files: list[str], scratch: Path) -> float:
+    """With the frames and filters of mfcc-12, which are less work than Lhotse's defaults."""
+    sizes = {"frame_length": FRAME / RATE, "frame_shift": HOP / RATE, "num_filters": BANDS}
+    return lhotse_cpu(files, scratch, **sizes)
+
+
+def lhotse_gpu(files: list[str], scratch: Path) -> float:
+    import numpy as np
+    from lhotse import Mfcc, MfccConfig, NumpyHdf5Writer
+
+    cuts, extractor = _cuts(files), Mfcc(MfccConfig(device="cuda"))
+    extractor.extract(np.ones((1, RATE), np.float32), RATE)
+    started = time.perf_counter()
+    cuts.compute_and_store_features_batch(
+        extractor,
+        scratch / "features",
+        batch_duration=2000,
+        num_workers=max(1, CORES - 1),
+        storage_type=NumpyHdf5Writer,
+    )
+    return time.perf_counter() - started
+
+
+def _decode_and_pad(paths: list[str]) -> tuple[Any, list[int]]:
+    import torch
+
+    clips = [torch.from_numpy(soundfile.read(path, dtype="int16")[0]) for path in paths]
+    return torch.nn.utils.rnn.pad_sequence(clips, batch_first=True), list(map(len, clips))
+
+
+def _cuts(files: list[str]) -> Any:
+    import torch
+    from lhotse import CutSet, Recording, RecordingSet
+
+    torch.set_num_threads(1)
+    with multiprocessing.Pool(CORES) as pool:
+        recordings = RecordingSet.from_recordings(pool.map(Recording.from_file, files, 64))
+    return CutSet.from_manifests(recordings).to_eager()

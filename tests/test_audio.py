@@ -1,0 +1,220 @@
+"""A file gives all of its samples, or a reason."""
+
+import hashlib
+import io
+import os
+import struct
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+
+from distmfcc.audio import flac
+from distmfcc.audio.batch import Batch
+from distmfcc.audio.decode import open_clip
+from distmfcc.errors import ClipError
+from distmfcc.options import AudioOptions
+from tests.support import RATE, as_float, encode, put, speech
+
+MONO = speech(20_001)
+STEREO = np.c_[MONO, speech(20_001, start=50_000)]
+WAV, FLAC = encode(MONO), encode(MONO, "FLAC")
+ID3V2 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
+ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
+
+
+def decode(path, **options):
+    with open_clip(bytes(path), AudioOptions(**options)) as clip:
+        batch = Batch.for_one_clip(clip.size, rows=0)
+        clip.add_to(batch, rows=0)
+    samples = batch.data.view(clip.encoding.dtype)
+    return as_float(samples) if samples.dtype == np.int16 else samples
+
+
+def chunk(tag, body, size=None):
+    return (
+        tag + struct.pack("<I", len(body) if size is None else size) + body + bytes(len(body) % 2)
+    )
+
+
+def wav(width, data_size=None, before=b"", after=b"", rate=RATE, codec=1):
+    """16-bit files are copied as they lie and 24-bit ones go through libsndfile: test both."""
+    pcm = (MONO.astype("<i4") << 16).view(np.uint8).reshape(-1, 4)[:, 4 - width :].tobytes()
+    fmt = chunk(b"fmt ", struct.pack("<HHIIHH", codec, 1, rate, rate * width, width, 8 * width))
+    return chunk(b"RIFF", b"WAVE" + fmt + before + chunk(b"data", pcm, data_size) + after)
+
+
+def flac_declaring(samples, stream=FLAC):
+    fields = int.from_bytes(stream[18:26], "big") >> 36 << 36 | samples
+    return stream[:18] + fields.to_bytes(8, "big") + stream[26:]
+
+
+def frame_start(number, stream=FLAC):
+    return stream.index(b"\xff\xf8\xc5\x08" + bytes([number]))
+
+
+def with_flipped_bit(content, at):
+    return content[:at] + bytes([content[at] ^ 0x10]) + content[at + 1 :]
+
+
+def float_wav_with(value):
+    samples = as_float(MONO)
+    samples[123] = value
+    return encode(samples, subtype="FLOAT")
+
+
+LIST = chunk(b"LIST", b"INFO" + chunk(b"ISFT", b"an editor\0"))
+WAV_LAYOUTS = {
+    "plain": wav,
+    "from ffmpeg's pipe": lambda width: wav(width, 0xFFFFFFFF),
+    "from sox's pipe": lambda width: wav(width, 0x7FFFF000 // width * width),
+    "never closed": lambda width: wav(width, 0),
+    "stale RIFF size": lambda width: b"RIFF\x24\0\0\0" + wav(width)[8:],
+    "metadata on both sides": lambda width: wav(width, before=LIST, after=LIST),
+    "odd chunk": lambda width: wav(width, before=chunk(b"note", b"odd")),
+    "odd chunk without padding": lambda width: wav(width, before=chunk(b"note", b"odd")[:-1]),
+    "70 kB of junk": lambda width: wav(width, before=chunk(b"JUNK", b"data" * 17_500)),
+    "ID3 tags": lambda width: ID3V2 + wav(width) + ID3V1,
+    "zero padding": lambda width: wav(width) + bytes(512),
+}
+WHOLE = {
+    **{
+        f"WAV {8 * width}: {name}": make(width)
+        for name, make in WAV_LAYOUTS.items()
+        for width in (2, 3)
+    },
+    "WAV 32": encode(MONO, subtype="PCM_32"),
+    "WAV float": encode(as_float(MONO), subtype="FLOAT"),
+    "WAV double": encode(as_float(MONO), subtype="DOUBLE"),
+    "WAV extensible": encode(MONO, "WAVEX"),
+    "RF64": encode(MONO, "RF64"),
+    "RF64 24": encode(MONO, "RF64", "PCM_24"),
+    "RIFX": encode(MONO, endian="BIG"),
+    "RIFX with ID3": ID3V2 + encode(MONO, endian="BIG"),
+    "FLAC": FLAC,
+    "FLAC 24": encode(MONO, "FLAC", "PCM_24"),
+    "FLAC with small blocks": encode(MONO, "FLAC", compression_level=0),
+    "FLAC of unknown length": flac_declaring(0),
+    "FLAC with ID3 tags": ID3V2 + FLAC + ID3V1,
+    "FLAC with zero padding": FLAC + bytes(512),
+}
+
+WITHOUT_A_FRAME = FLAC[: frame_start(2)] + FLAC[frame_start(3) :]
+REFUSED = {
+    "truncated WAV": (WAV[:-2], "truncated"),
+    "WAV header alone": (WAV[:44], "truncated"),
+    "WAV cut in its header": (WAV[:30], "damaged WAV header"),
+    "WAV that declares too little": (wav(2, 10_000), "30,002 more follow"),
+    "joined WAVs": (WAV * 2, "joined"),
+    "joined WAVs with metadata": (wav(2, after=LIST) * 2, "joined"),
+    "WAV at rate 0": (wav(2, rate=0), "damaged WAV header"),
+    "MP3 in WAV": (wav(2, codec=0x55), "codec 0x0055"),
+    "WAV without samples": (encode(MONO[:0]), "no samples"),
+    "NaN": (float_wav_with(np.nan), "sample 123 is nan"),
+    "infinity": (float_wav_with(-np.inf), "sample 123 is -inf"),
+    "a float that would overflow": (float_wav_with(1e30), "sample 123"),
+    "FLAC cut inside a frame": (FLAC[: len(FLAC) // 2], "truncated"),
+    "FLAC cut inside its last frame": (FLAC[:-10], "cannot be decoded|stopped after"),
+    "FLAC cut between frames": (FLAC[: frame_start(3)], "break off after 12,288"),
+    "FLAC cut in its header": (FLAC[:30], "STREAMINFO"),
+    "FLAC with a flipped bit": (with_flipped_bit(FLAC, frame_start(2) + 99), "cannot be decoded"),
+    "FLAC with a flipped bit at the end": (with_flipped_bit(FLAC, len(FLAC) - 9), "decod"),
+    "FLAC without a frame": (WITHOUT_A_FRAME, "break off after 8,192"),
+    "FLAC of unknown length without a frame": (flac_declaring(0, WITHOUT_A_FRAME), "is missing"),
+    "FLAC that declares too few": (flac_declaring(8192), "frames hold 20,001"),
+    "FLAC that declares too many": (flac_declaring(40_000), "truncated"),
+    "joined FLACs": (FLAC * 2, "joined"),
+    "joined FLACs of unknown length": (flac_declaring(0) * 2, "joined"),
+    "another rate": (encode(MONO, rate=8000), "8000 Hz.*audio.sample_rate"),
+    "MP3": (encode(MONO, "MP3", "MPEG_LAYER_III"), "MP3 audio is not supported"),
+    "Ogg": (encode(MONO, "OGG", "VORBIS"), "Ogg audio is not supported"),
+    "SPHERE": (encode(MONO, "NIST"), "SPHERE audio is not supported"),
+    "an error page": (b"<!DOCTYPE html><html>404</html>", "starts with b'<!DOCTYPE"),
+    "nothing": (b"", "empty"),
+}
+
+
+@pytest.mark.parametrize("content", WHOLE.values(), ids=WHOLE)
+def test_awkward_files_give_every_sample(tmp_path, content):
+    np.testing.assert_array_equal(decode(put(tmp_path / "clip.raw", content)), as_float(MONO))
+
+
+@pytest.mark.parametrize(("content", "reason"), REFUSED.values(), ids=REFUSED)
+def test_bad_files_are_refused_with_the_reason(tmp_path, content, reason):
+    path, open_files = put(tmp_path / "clip.wav", content), psutil.Process().num_fds()
+    with pytest.raises(ClipError, match=reason):
+        decode(path)
+    assert psutil.Process().num_fds() <= open_files
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM", "GSM610"])
+def test_lossy_wav_codecs(tmp_path, subtype):
+    content = encode(MONO, subtype=subtype)
+    expected, _ = soundfile.read(io.BytesIO(content), dtype="float32")
+    np.testing.assert_array_equal(decode(put(tmp_path / "clip.wav", content)), expected)
+
+
+def test_samples_that_spell_a_frame_header(tmp_path):
+    noise = np.random.default_rng(0).integers(-32768, 32768, 20_001).astype(np.int16)
+    for place, number in ((1000, 1), (1100, 3), (9000, 1)):  # noise is stored verbatim
+        noise[place : place + 4] = np.frombuffer(FLAC[frame_start(number) :][:8], ">i2")
+    content = encode(noise, "FLAC")
+    assert content.count(FLAC[frame_start(1) :][:6]) == 3
+    np.testing.assert_array_equal(decode(put(tmp_path / "clip.flac", content)), as_float(noise))
+
+
+@pytest.mark.parametrize("shift", range(-6, 2))
+def test_a_frame_header_across_two_reads(tmp_path, monkeypatch, shift):
+    monkeypatch.setattr(flac, "_SCAN_BYTES", frame_start(1) - frame_start(0) - shift)
+    assert len(decode(put(tmp_path / "clip.flac", FLAC))) == len(MONO)
+
+
+@pytest.mark.parametrize("container", ["WAV", "FLAC"])
+def test_channels_are_mixed_or_picked(tmp_path, container):
+    long_stereo = np.tile(STEREO, (8, 1))  # more than one mixing block
+    path = put(tmp_path / "clip", encode(long_stereo, container))
+    np.testing.assert_array_equal(decode(path), as_float(long_stereo).mean(axis=1))
+    np.testing.assert_array_equal(decode(path, channel=1), as_float(long_stereo[:, 1]))
+    with pytest.raises(ClipError, match="last channel is 1"):
+        decode(path, channel=2)
+
+
+def test_a_pipe_or_a_dead_link_is_a_failure_not_a_hang(tmp_path):
+    os.mkfifo(tmp_path / "pipe.wav")
+    with pytest.raises(ClipError, match="not a regular file"):
+        decode(tmp_path / "pipe.wav")
+    (tmp_path / "link.wav").symlink_to("gone.wav")
+    with pytest.raises(ClipError, match="No such file"):
+        decode(tmp_path / "link.wav")
+
+
+@pytest.mark.parametrize("name", ["FLAC", "WAV 16: plain", "WAV 24: ID3 tags", "RF64 24"])
+def test_a_damaged_header_raises_nothing_but_clip_errors(tmp_path, name):
+    random, refused = np.random.default_rng(0), 0
+    for _ in range(300):
+        content = np.frombuffer(WHOLE[name], np.uint8).copy()
+        content[random.integers(200, size=3)] = random.choice([0, 1, 0x7F, 0x80, 0xFF], 3)
+        try:
+            assert np.isfinite(decode(put(tmp_path / "clip", content.tobytes()))).all()
+        except ClipError:
+            refused += 1
+    assert 0 < refused < 300
+
+
+def test_the_flac_testbench_is_exact_or_refused(recordings):
+    refused = []
+    for path in sorted(recordings.glob("flac-testbench/*.flac")):
+        head = path.read_bytes()[:42]
+        fields = int.from_bytes(head[18:26], "big")
+        rate, channels, depth = fields >> 44, (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1
+        try:
+            columns = [decode(path, sample_rate=rate, channel=i) for i in range(channels)]
+        except ClipError:
+            refused.append(" ".join(path.name.split()[:2]))
+            continue
+        integers = (np.stack(columns, axis=1) * 2.0 ** (depth - 1)).astype("<i4")
+        pcm = integers.view(np.uint8).reshape(-1, 4)[:, : depth // 8]
+        assert hashlib.md5(pcm.tobytes()).digest() == head[26:42], path.name
+    # 12 bits, 20 bits, and a depth that changes midway.
+    assert refused == ["subset 22", "subset 62", "uncommon 04"]

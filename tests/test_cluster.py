@@ -1,0 +1,194 @@
+"""Jobs on Dask clusters, all on loopback."""
+
+import os
+import socket
+import time
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+import distmfcc
+from distmfcc import Job, JobError, plan
+from distmfcc.cluster.connect import connect
+from distmfcc.job import ClusterOptions
+from distmfcc.resources import usable_cores
+from tests.support import assert_holds, python_environment, run_job, run_python, write_corpus
+
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
+
+@pytest.fixture(autouse=True)
+def restored_environment():
+    """Starting a cluster changes it."""
+    before = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_corpus(tmp_path / "audio", 48)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def listening_addresses():
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [found for process in family for found in process.net_connections("inet")]
+    return [found.laddr for found in sockets if found.status == psutil.CONN_LISTEN]
+
+
+def test_a_local_cluster_gives_the_same_bits_and_stays_on_loopback(tmp_path, corpus, device):
+    workers, said, listening = 2 if device == "cpu" else 1, [], []
+
+    def on_ready(text):
+        said.append(text)
+        listening.extend(listening_addresses())
+
+    settings = {"device": device, "workers": workers}
+    job = Job(input=tmp_path / "audio", output=tmp_path / "out", cluster=settings)
+    children = set(psutil.Process().children(recursive=True))
+    report = distmfcc.submit(job, say=on_ready).result(180)
+    assert_holds(distmfcc.open(job.output), corpus, device)
+    assert len(report.tasks_by_worker) == workers
+    assert ("local Dask-CUDA cluster" if device == "gpu" else "local Dask cluster") in said[0]
+    assert len(listening) > 2 * workers
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+    assert set(psutil.Process().children(recursive=True)) <= children
+
+
+def test_each_worker_of_a_cuda_cluster_has_its_own_device_and_takes_shards(tmp_path, corpus):
+    """dask-cuda has a switch that lets it start without a driver. The CPU engine does the work."""
+    pytest.importorskip("dask_cuda")
+    os.environ.update(DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC="1", CUDA_VISIBLE_DEVICES="0,1")
+    with connect(ClusterOptions(dashboard=0), "gpu") as client:
+        assert type(client.cluster).__name__ == "LocalCUDACluster"
+        devices = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0])
+        memory = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+        assert {address.ip for address in listening_addresses()} == {"127.0.0.1"}
+        report, store = run_job(tmp_path / "audio", tmp_path / "out", client)
+    assert sorted(devices.values()) == ["0", "1"]
+    assert sum(memory.values()) <= psutil.virtual_memory().total
+    assert set(report.tasks_by_worker) == set(devices)
+    assert_holds(store, corpus)
+
+
+def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsys):
+    ways = [(client, {}), (None, {"scheduler": client.scheduler.address})]
+    for number, (given, settings) in enumerate(ways):
+        output, settings = tmp_path / f"out{number}", settings | {"device": device}
+        report, store = run_job(tmp_path / "audio", output, given, cluster=settings)
+        assert set(report.tasks_by_worker) == set(client.nthreads())
+        assert_holds(store, corpus, device)
+        assert (
+            f"2 workers with {max(1, len(usable_cores()) // 2)} thread" in capsys.readouterr().err
+        )
+
+    def leftovers():
+        from distmfcc.cluster import remote
+
+        return len(remote._workers)
+
+    assert set(client.run(leftovers).values()) == {0}
+
+
+def test_the_tasks_of_a_killed_worker_go_to_the_others(tmp_path, corpus, client, monkeypatch):
+    def die_in_the_first_task():
+        from distmfcc.store.records import DoneRecord
+
+        DoneRecord.write = lambda record, path: os._exit(1)
+
+    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    victim = min(client.nthreads())
+    client.run(die_in_the_first_task, workers=[victim])
+    report, store = run_job(tmp_path / "audio", tmp_path / "out", client)
+    assert victim not in report.tasks_by_worker
+    assert_holds(store, corpus)
+    assert len(list(store.path.glob("features/c/*/0"))) == report.tasks_by_worker.total()
+    client.wait_for_workers(2, timeout=60)
+
+
+def test_gpu_never_falls_back_on_a_joined_cluster(tmp_path, corpus):
+    with (
+        LocalCluster(n_workers=1, env={"CUDA_VISIBLE_DEVICES": ""}, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        pytest.raises(JobError, match=r"The worker tcp://127\.0\.0\.1.* has no GPU"),
+    ):
+        run_job(tmp_path / "audio", tmp_path / "out", client, cluster={"device": "gpu"})
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_scheduler_that_is_not_there(tmp_path, corpus):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(JobError, match=f"cluster.scheduler: cannot join {address}"):
+            run_job(tmp_path / "audio", tmp_path / "out", cluster={"scheduler": address})
+    assert not (tmp_path / "out").exists()
+
+
+SCRIPTS = {
+    "in process": "distmfcc.submit(job())",
+    "own cluster": "distmfcc.submit(job(workers=2))",
+    "given client": (
+        "from distributed import Client\n"
+        f"distmfcc.submit(job(), Client(processes=False, protocol='tcp', **{LOOPBACK}))"
+    ),
+    "event loop, as in a notebook": (
+        "import asyncio\n"
+        "async def cell(): distmfcc.submit(job(workers=1)).result()\n"
+        "asyncio.run(cell())"
+    ),
+}
+
+
+@pytest.mark.parametrize("ending", SCRIPTS.values(), ids=SCRIPTS)
+def test_a_script_needs_no_main_guard_and_no_result(tmp_path, corpus, ending):
+    (tmp_path / "script.py").write_text(
+        "import distmfcc\n"
+        "print('started')\n"
+        "def job(**cluster):\n"
+        "    cluster['device'] = 'cpu'\n"
+        "    return distmfcc.Job(input='audio', output='out', cluster=cluster)\n"
+        f"{ending}\n"
+    )
+    done = run_python("script.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
+    assert "Traceback" not in done.stderr
+    assert_holds(distmfcc.open(tmp_path / "out"), corpus)
+
+
+def test_workers_do_not_outlive_a_killed_script(tmp_path, corpus):
+    code = (
+        "import distmfcc, os, psutil\n"
+        "def die(text):\n"
+        "    print(*[child.pid for child in psutil.Process().children(True)], flush=True)\n"
+        "    os._exit(9)\n"
+        "job = distmfcc.Job(input='audio', output='out', cluster=dict(workers=1, device='cpu'))\n"
+        "distmfcc.submit(job, say=die).result()"
+    )
+    done = run_python("-c", code, cwd=tmp_path, env=python_environment())
+    family = list(map(int, done.stdout.split()))
+    assert len(family) >= 2
+
+    def alive():
+        running = psutil.process_iter(["status"])
+        return [p for p in running if p.pid in family and p.info["status"] != psutil.STATUS_ZOMBIE]
+
+    deadline = time.monotonic() + 30
+    while alive() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not alive()

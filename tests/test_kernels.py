@@ -1,0 +1,64 @@
+"""NVRTC accepts every kernel variant, and the host runner catches the bugs that it is there for."""
+
+import re
+
+import pytest
+
+from distmfcc.engines.base import Capacity
+from distmfcc.engines.gpu.features import features_source, normalise_source
+from distmfcc.engines.gpu.source import COMPILER_OPTIONS
+from distmfcc.engines.gpu.streams import GpuEngine
+from tests.host.device import HostDevice
+from tests.support import speech
+from tests.test_engines import USUAL_RATES, VARIANTS, Bench, assert_match_oracle, recipe_of
+
+RECIPES = {f"mfcc-12 at {rate}": recipe_of({}, rate) for rate in USUAL_RATES} | {
+    name: recipe_of(changes) for name, changes in VARIANTS.items()
+}
+
+
+def compile_with_nvrtc(source, architecture):
+    """Returns the log, which lists each kernel's resources."""
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    options = [*COMPILER_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    [status] = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    return log.decode()
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_nvrtc_compiles_without_warnings(recipe, architecture):
+    for source in (features_source(recipe), normalise_source(recipe)):
+        assert "warning" not in compile_with_nvrtc(source, architecture)
+
+
+def test_the_default_kernel_keeps_its_arrays_in_registers():
+    log = compile_with_nvrtc(features_source(recipe_of({})), "sm_90")
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
+
+
+PLANTED_BUGS = {
+    "a read past the clip": ("i + 1 < tile.samples_left", "i < tile.samples_left", "AddressSan"),
+    "a write past the rows": ("if (frame >= frames) continue;", "", "AddressSan"),
+    "a missing barrier": ("__syncthreads();  // the spectrum", "//", "<= 0.02"),
+    "unwritten shared memory": ("for (int step = 0;", "for (int step = 1;", r"\(nan\)"),
+}
+
+
+@pytest.mark.parametrize(("right", "wrong", "symptom"), PLANTED_BUGS.values(), ids=PLANTED_BUGS)
+def test_the_host_runner_catches(host_device, right, wrong, symptom):
+    class BuggyDevice(HostDevice):
+        def compile(self, source, names):
+            return super().compile(source.replace(right, wrong), names)
+
+    recipe = recipe_of({})
+    assert right in features_source(recipe)
+    engine = GpuEngine(
+        BuggyDevice(host_device.build_folder), recipe, Capacity.of(1 << 20, recipe), 1
+    )
+    with pytest.raises((AssertionError, RuntimeError), match=symptom):
+        assert_match_oracle(Bench(engine, recipe), [speech(9001)])

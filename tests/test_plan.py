@@ -1,0 +1,45 @@
+"""How work and memory are divided."""
+
+import numpy as np
+import pytest
+
+from distmfcc import JobError
+from distmfcc.job import ClusterOptions
+from distmfcc.plan import costs, make_plan
+from distmfcc.resources import MIB, Share, memory_limits
+from distmfcc.sources.clips import Files
+
+GIB = 1024 * MIB
+
+
+def files_of(sizes):
+    return Files(b"x\0" * len(sizes), 2 * np.arange(len(sizes) + 1), np.array(sizes, np.int64))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tasks_cover_every_clip_once_and_are_balanced_by_size(seed):
+    random = np.random.default_rng(seed)
+    count, workers = int(10 ** random.uniform(0, 5)), int(random.integers(1, 20))
+    files = files_of(np.sort(random.lognormal(12, 1.5, count)))
+    bounds = make_plan(files, "", workers, threads=4).bounds
+    assert (bounds[0], bounds[-1]) == (0, count)
+    assert (np.diff(bounds) > 0).all()
+    work = np.add.reduceat(costs(files), bounds[:-1])
+    assert work.max() <= work.mean() + costs(files).max()
+
+
+def test_every_worker_gets_a_task_even_of_a_small_job():
+    assert len(make_plan(files_of([1000] * 30), "", workers=3, threads=1)) == 3
+
+
+def test_an_8_gb_card_takes_the_full_batch_size():
+    limits = memory_limits(ClusterOptions(), Share(16, 64 * GIB), gpu_free=7 * GIB)
+    assert (limits.batch_bytes, limits.long_clip_bytes) == (16 * MIB, 2 * GIB)
+
+
+def test_defaults_shrink_with_free_memory_but_settings_are_refused():
+    share = Share(16, 64 * GIB)
+    limits = memory_limits(ClusterOptions(), share, gpu_free=120 * MIB)
+    assert (limits.batch_bytes, limits.long_clip_bytes) == (5 * MIB, 40 * MIB)
+    with pytest.raises(JobError, match=r"120 MiB of GPU memory\. Lower it to 5, .*streams"):
+        memory_limits(ClusterOptions(batch_mib=16), share, gpu_free=120 * MIB)

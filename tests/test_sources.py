@@ -1,0 +1,143 @@
+import os
+
+import pytest
+
+from distmfcc import JobError
+from distmfcc.sources.listing import list_clips
+from tests.support import encode, put, speech
+
+WAV = encode(speech(100))
+
+
+def make(folder, *names):
+    for name in names:
+        put(folder / name, WAV)
+    return folder
+
+
+def listing(*inputs, ids="path"):
+    return list_clips(inputs, ids, output=inputs[0] / "out.zarr")
+
+
+def ids_of(*inputs, **options):
+    return listing(*inputs, **options).clips.ids.tolist()
+
+
+def test_ids_are_paths_in_sorted_order(tmp_path):
+    names = ["a/z.wav", "a.wav", "a-b/c.flac", "B.WAV", "a/b/c d [1].v2.wav", "é.wav", "a0.wav"]
+    assert ids_of(make(tmp_path, *names)) == sorted(names)
+
+
+def test_other_files_are_counted_and_other_audio_is_kept(tmp_path):
+    make(tmp_path, "a.wav", "._a.wav", ".git/b.wav", "no-extension", "odd.001")
+    put(tmp_path / "a.txt", b"words")
+    put(tmp_path / "B.TXT", b"words")
+    put(tmp_path / "README", b"words")
+    put(tmp_path / "utf16.notes", "words".encode("utf-16"))
+    put(tmp_path / "broken.mp3", b"")
+    put(tmp_path / "voice.dat", encode(speech(5000), "OGG", "VORBIS"))
+    os.mkfifo(tmp_path / "pipe")
+    found = listing(tmp_path)
+    assert found.clips.ids.tolist() == [
+        "a.wav",
+        "broken.mp3",
+        "no-extension",
+        "odd.001",
+        "voice.dat",
+    ]
+    expected = {".txt": 2, "hidden": 1, "hidden folder": 1, "no extension": 2, ".notes": 1}
+    assert found.passed_over == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("*.wav", ["top.wav"]),
+        ("**/*.wav", ["dev/c.wav", "top.wav", "train-1/a.wav"]),
+        ("train-*", ["train-1/a.wav", "train-1/x/b.flac"]),
+        ("train-1/**", ["a.wav", "x/b.flac"]),
+        ("*/[ab].*", ["train-1/a.wav"]),
+        ("**/**/b.flac", ["train-1/x/b.flac"]),
+        (".cache/*", ["d.wav"]),
+        (".c*/*", [".cache/d.wav"]),
+        ("dev/c.wav", ["c.wav"]),
+    ],
+)
+def test_globs(tmp_path, pattern, expected):
+    root = tmp_path / "take [1]"
+    make(root, "top.wav", "train-1/a.wav", "train-1/x/b.flac", "dev/c.wav", ".cache/d.wav")
+    assert ids_of(root / pattern) == expected
+
+
+def test_a_file_whose_name_looks_like_a_glob(tmp_path):
+    make(tmp_path, "a[1].wav", "a1.wav")
+    assert ids_of(tmp_path / "a[1].wav") == ["a[1].wav"]
+
+
+def test_several_inputs_keep_their_order(tmp_path):
+    make(tmp_path, "z/y.wav", "a/b.wav")
+    assert ids_of(tmp_path / "z", tmp_path / "a") == ["y.wav", "b.wav"]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    make(tmp_path, "corpus/a.wav", "elsewhere/b.wav")
+    (tmp_path / "corpus/more").symlink_to("../elsewhere")
+    (tmp_path / "corpus/loop").symlink_to(".")
+    (tmp_path / "corpus/unmounted").symlink_to("../gone")
+    assert ids_of(tmp_path / "corpus") == ["a.wav", "more/b.wav", "unmounted"]
+
+
+def test_the_output_is_not_listed(tmp_path):
+    assert ids_of(make(tmp_path, "a.wav", "out.zarr/features/c/0/0")) == ["a.wav"]
+
+
+def test_a_name_that_is_not_utf8(tmp_path):
+    clips = listing(make(tmp_path, os.fsdecode(b"caf\xe9.wav"))).clips
+    assert clips.ids.tolist() == ["caf\\xe9.wav"]
+    assert os.path.exists(clips.files.path(0))
+
+
+def test_stems_are_ids_if_they_are_unique(tmp_path):
+    assert ids_of(make(tmp_path, "a/z.v1.wav", "b/y.flac"), ids="stem") == ["z.v1", "y"]
+    with pytest.raises(JobError, match=r"b/y\.flac and .*c/y\.wav .* 'y'.*ids: path"):
+        ids_of(make(tmp_path, "c/y.wav"), ids="stem")
+
+
+def test_inputs_that_clash_are_refused(tmp_path):
+    make(tmp_path, "train/1.wav", "dev/1.wav")
+    with pytest.raises(JobError, match=r"train/1\.wav and .*dev/1\.wav .*common folder"):
+        ids_of(tmp_path / "train", tmp_path / "dev")
+    with pytest.raises(JobError, match="named by two inputs"):
+        ids_of(tmp_path / "dev", tmp_path / "dev")
+
+
+@pytest.mark.parametrize(
+    ("location", "message"),
+    [
+        ("gone", "no file or folder .*gone"),
+        ("gone/*.wav", "no file or folder .*gone"),
+        ("empty", "no audio; it names no files"),
+        ("*.flac", "no audio; it names no files"),
+        ("text", r"only other files \(1 .csv\)"),
+        ("text/list.csv", "Give a folder or a glob"),
+    ],
+)
+def test_an_input_without_audio_is_refused(tmp_path, location, message):
+    (tmp_path / "empty").mkdir()
+    put(tmp_path / "text/list.csv", b"path\n")
+    with pytest.raises(JobError, match=message):
+        ids_of(make(tmp_path / "good", "a.wav"), tmp_path / location)
+
+
+def test_an_unreadable_folder_is_refused_not_skipped(tmp_path, monkeypatch):
+    make(tmp_path, "a.wav", "closed/b.wav")
+    scandir = os.scandir
+
+    def guarded(path):  # permission bits do not stop root
+        if path.endswith("closed"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(JobError, match="closed cannot be read: Permission denied"):
+        ids_of(tmp_path)

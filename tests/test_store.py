@@ -1,0 +1,201 @@
+import json
+import multiprocessing
+import pickle
+import shutil
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorstore
+import xarray
+import zarr
+
+import distmfcc
+from distmfcc import StoreError
+from distmfcc.store import layout
+from distmfcc.store.builder import StoreBuilder
+from distmfcc.store.columns import id_hash
+from distmfcc.store.writer import FeatureArray, Leases, RowWriter
+from tests.support import assert_same_bits, put, run_job, run_python, write_corpus
+
+# Anything that other readers would warn about is a fault in the layout.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    write_corpus(folder / "audio", 40)
+    put(folder / "audio/bad é.wav", b"")
+    return run_job(folder / "audio", folder / "odd #1 %20?.zarr")[1]
+
+
+@pytest.fixture
+def copy(store, tmp_path):
+    return shutil.copytree(store.path, tmp_path / "copy.zarr")
+
+
+def begin(path, dims=256):
+    path.mkdir(exist_ok=True)
+    builder = StoreBuilder(path, {"audio": {"sample_rate": 1}}, dims)
+    builder.begin(plan={})
+    return builder
+
+
+def commit(builder, ids, starts, lengths):
+    columns = {"id": np.array(ids, np.dtypes.StringDType()), "start": starts, "length": lengths}
+    builder.commit(columns, failures={}, fingerprint="")
+
+
+def test_clips_by_position_and_by_id(store):
+    assert len(store) == len(store.ids) == len(store.lengths) == len(store.durations) == 40
+    for position, clip_id in enumerate(store.ids):
+        assert store[clip_id].shape == (store.lengths[position], 12)
+        assert_same_bits(store[clip_id], store[np.int32(position)])
+    assert_same_bits(store[-1], store[39])
+    assert store.ids[0] in store
+    assert "bad é.wav" not in store
+    with pytest.raises(IndexError):
+        store[40]
+    with pytest.raises(KeyError, match="failed: the file is empty"):
+        store["bad é.wav"]
+
+
+def test_plain_zarr_reads_everything(store):
+    group = zarr.open_group(store.path, mode="r")
+    index = group[group.attrs["index"]]
+    assert sorted(group) == ["features", "index-1"]
+    assert index["id"][:].tolist() == store.ids
+    assert index["failed_id"][:].tolist() == ["bad é.wav"]
+    assert group.attrs["options"]["features"]["mel"]["bands"] == 40
+    for i, clip in enumerate(store):
+        start, length = index["start"][i], index["length"][i]
+        assert_same_bits(group["features"][start : start + length], clip)
+
+
+def test_xarray_and_tensorstore_read_the_features(store, copy):
+    index = xarray.open_zarr(copy, group="index-1", consolidated=False, chunks=None)
+    by_xarray = xarray.open_zarr(copy, consolidated=False, chunks=None)["features"]
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{copy}/features"}}
+    by_tensorstore = tensorstore.open(spec).result()
+    assert by_xarray.dims == ("row", "feature")
+    assert index["id"].values.tolist() == store.ids
+    for start, length, clip in zip(
+        index["start"].values, index["length"].values, store, strict=True
+    ):
+        assert_same_bits(by_xarray[start : start + length].values, clip)
+        assert_same_bits(by_tensorstore[start : start + length].read().result(), clip)
+
+
+def test_a_store_does_not_depend_on_where_it_lies(store, copy):
+    assert_same_bits(distmfcc.open(copy)[5], store[5])
+    place = str(store.path.parent).encode()
+    assert not any(place in file.read_bytes() for file in copy.rglob("*") if file.is_file())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_reading_from_threads_and_other_processes(store):
+    assert len(pickle.dumps(store)) < 500
+    forked = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    with forked, ThreadPoolExecutor(4) as threads:
+        for pool in (forked, threads):
+            for clip, expected in zip(pool.map(store.__getitem__, store.ids), store, strict=True):
+                assert_same_bits(clip, expected)
+
+
+def test_reading_loads_neither_dask_nor_cupy(store):
+    code = "import distmfcc, sys; distmfcc.open(sys.argv[1])[0]; print(*sys.modules)"
+    modules = set(run_python("-c", code, store.path).stdout.split())
+    assert "distmfcc.store.reader" in modules
+    assert not modules & {"dask", "distributed", "cupy", "tensorstore", "scipy", "pydantic"}
+
+
+def flip_a_bit(path, at):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "a value": lambda store: flip_a_bit(store / "features/c/0/0", 1000),
+    "a shard's index": lambda store: flip_a_bit(store / "features/c/0/0", -100),
+    "a missing shard": lambda store: (store / "features/c/0/0").unlink(),
+    "an empty shard": lambda store: (store / "features/c/0/0").write_bytes(b""),
+    "a column": lambda store: flip_a_bit(store / "index-1/start/c/0", 8),
+    "a missing column": lambda store: (store / "index-1/length/c/0").unlink(),
+    "metadata": lambda store: (store / "features/zarr.json").write_text("{"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_damage_raises(copy, damage):
+    damage(copy)
+    with pytest.raises(StoreError, match="is damaged"):
+        list(distmfcc.open(copy))
+
+
+def test_only_a_finished_store_opens(tmp_path, copy):
+    begin(tmp_path / "begun")
+    assert "index" not in zarr.open_group(tmp_path / "begun", mode="r").attrs
+    zarr.create_group(tmp_path / "foreign")
+    metadata = json.loads((copy / "zarr.json").read_text())
+    metadata["attributes"]["format_version"] += 1
+    (copy / "zarr.json").write_text(json.dumps(metadata))
+    for name, message in {
+        "begun": "is not finished",
+        "foreign": "is not a distmfcc store",
+        "gone": "does not exist",
+        copy.name: "Upgrade distmfcc",
+    }.items():
+        with pytest.raises(StoreError, match=message):
+            distmfcc.open(tmp_path / name)
+
+
+def test_no_shard_is_leased_twice(tmp_path):
+    begin(tmp_path)
+    rivals = [Leases(tmp_path) for _ in range(4)]
+
+    def take(turn):
+        count = 1 + turn % 3
+        first = rivals[turn % 4].take(count)
+        return range(first, first + count)
+
+    with ThreadPoolExecutor(8) as pool:
+        shards = [shard for lease in pool.map(take, range(100)) for shard in lease]
+    assert len(set(shards)) == len(shards)
+    assert Leases(tmp_path).take(1) > max(shards)
+
+
+def test_clips_across_shards_and_leases_survive_the_sweep(tmp_path):
+    builder, random = begin(tmp_path), np.random.default_rng(0)
+    array = FeatureArray(tmp_path)
+    shard_rows = array.grid.shard_rows
+    lengths = np.array([5, 0, shard_rows - 5, 2 * shard_rows + 7, shard_rows, 3])
+    clips = [random.random((length, 256), np.float32) for length in lengths]
+
+    abandoned, writer = RowWriter(array), RowWriter(array)
+    abandoned.add(clips[0], lengths[:1])
+    assert abandoned.finish().tolist() == [0]
+    for number, clip in enumerate(clips):
+        writer.add(clip, lengths[number : number + 1])
+    commit(builder, list("abcdef"), writer.finish(), lengths)
+
+    for stored, clip in zip(distmfcc.open(tmp_path), clips, strict=True):
+        assert_same_bits(stored, clip)
+    assert not layout.shard_path(tmp_path, 0).exists()
+    assert layout.shard_path(tmp_path, 0).parent.is_dir()
+    on_disk = sum(file.stat().st_size for file in tmp_path.glob("features/c/*/*"))
+    assert on_disk < 1.01 * sum(clip.nbytes for clip in clips)
+
+
+def test_many_ids_some_with_the_same_hash(tmp_path):
+    builder = begin(tmp_path, dims=1)
+    ids = ["plumless", *map(str, range(40_000)), "buckeroo"]
+    assert id_hash(ids[0]) == id_hash(ids[-1])
+    writer, lengths = RowWriter(FeatureArray(tmp_path)), np.ones(len(ids), np.int64)
+    writer.add(np.arange(len(ids), dtype=np.float32)[:, None], lengths)
+    commit(builder, ids, writer.finish(), lengths)
+    store = distmfcc.open(tmp_path)
+    assert store.ids == zarr.open_array(tmp_path / "index-1/id")[:].tolist() == ids
+    for position in (0, 1, 16_383, 16_384, 40_000, 40_001):
+        assert store[ids[position]].item() == position

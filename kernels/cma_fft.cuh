@@ -10,7 +10,8 @@
 //
 // The frames of a tile lie side by side, both in shared memory and across the lanes of a warp.
 // Neighbouring threads so do the same butterfly on different frames: their accesses fall in
-// different banks, and they read the same table entry.
+// different banks, and they read the same table entry. The kernel is bound by the L1 cache, where
+// such a load costs as much as any other, so each entry is used twice.
 
 #include "butterfly.cuh"
 
@@ -38,35 +39,66 @@ __device__ __forceinline__ float2 table_entry(const float4* __restrict__ table, 
   return j % 2 ? make_float2(both.z, both.w) : make_float2(both.x, both.y);
 }
 
-// Everything but the store of one butterfly, in a pass after the first. STRIDE is s.
+// The inputs of butterfly b, in a pass after the first. STRIDE is s.
 template <int R, int STRIDE>
-__device__ __forceinline__ void butterfly(float2* z, const Points& points, int frame, unsigned b,
-                                          const float4* __restrict__ twiddles) {
-  const unsigned k = b / STRIDE, first = place(R * k * STRIDE + b % STRIDE);
+__device__ __forceinline__ void gather(float2* z, const Points& points, int frame, unsigned b) {
+  const unsigned first = place(R * (b / STRIDE) * STRIDE + b % STRIDE);
 #pragma unroll
-  for (int j = 0; j < R; ++j) {
-    z[j] = points[first + place(j * STRIDE)][frame];
-    if (j) z[j] = multiply(z[j], table_entry<POINTS / (R * STRIDE)>(twiddles, j, k));
-  }
-  dft<R>(z);
+  for (int j = 0; j < R; ++j) z[j] = points[first + place(j * STRIDE)][frame];
 }
 
-// One pass that goes back to shared memory. `compute(z, b)` fills z with butterfly b's results.
-template <int R, class Compute>
-__device__ __forceinline__ void pass(Points& points, int frame, unsigned thread, Compute compute) {
+// One pass that goes back to shared memory. `load(z, frame, b)` gives a butterfly's inputs.
+//
+// A thread with several butterflies takes them from neighbouring frames, which share table entries.
+template <int R, class Load>
+__device__ __forceinline__ void pass(Points& points, Load load) {
   constexpr int EACH = POINTS / R / FRAME_THREADS;
+  constexpr int FRAMES = EACH > 1 && TILE_FRAMES > 1 ? 2 : 1;
   static_assert(EACH * FRAME_THREADS * R == POINTS);
+  const int frame = threadIdx.x * FRAMES % TILE_FRAMES;
+  const auto butterfly = [](int i) {
+    return threadIdx.x * FRAMES / TILE_FRAMES + i / FRAMES * FRAMES * FRAME_THREADS;
+  };
   float2 z[EACH][R];
 #pragma unroll
-  for (int i = 0; i < EACH; ++i) compute(z[i], thread + i * FRAME_THREADS);
+  for (int i = 0; i < EACH; ++i) {
+    load(z[i], frame + i % FRAMES, butterfly(i));
+    dft<R>(z[i]);
+  }
   __syncthreads();  // the results overwrite the inputs
 #pragma unroll
-  for (int i = 0; i < EACH; ++i) {
-    const unsigned first = place(thread + i * FRAME_THREADS);
+  for (int j = 0; j < R; ++j) {
 #pragma unroll
-    for (int j = 0; j < R; ++j) points[first + place(j * POINTS / R)][frame] = z[i][j];
+    for (int i = 0; i < EACH; ++i) {
+      points[place(butterfly(i)) + place(j * POINTS / R)][frame + i % FRAMES] = z[i][j];
+    }
   }
   __syncthreads();
+}
+
+// Butterflies b and LAST_BUTTERFLIES - b of the last pass. Thread 0 takes the two that are their
+// own mirror images: 0, which has no twiddles, and LAST_BUTTERFLIES / 2.
+//
+// The mirror's twiddles are the conjugates times exp(-2 pi i j / R). That factor only rotates the
+// DFT's results by one place, so one set of twiddles serves both.
+__device__ __forceinline__ void last_pass(float2* own, float2* mirror, const Points& points,
+                                          int frame, unsigned b,
+                                          const float4* __restrict__ twiddles) {
+  constexpr int R = LAST_RADIX;
+  const unsigned k = b ? b : LAST_BUTTERFLIES / 2;
+  float2 rotated[R];
+  gather<R, 1>(own, points, frame, b);
+  gather<R, 1>(rotated, points, frame, LAST_BUTTERFLIES - k);
+#pragma unroll
+  for (int j = 1; j < R; ++j) {
+    const float2 twiddle = table_entry<LAST_BUTTERFLIES>(twiddles, j, k);
+    if (b) own[j] = multiply(own[j], twiddle);
+    rotated[j] = multiply(rotated[j], {twiddle.x, -twiddle.y});
+  }
+  dft<R>(own);
+  dft<R>(rotated);
+#pragma unroll
+  for (int j = 0; j < R; ++j) mirror[j] = rotated[(j + 1) % R];
 }
 
 __device__ __forceinline__ float bin_value(float re, float im) {
@@ -74,43 +106,14 @@ __device__ __forceinline__ float bin_value(float re, float im) {
   return MAGNITUDE ? sqrtf(power) : power;
 }
 
-// Computes spectrum[bin][frame] for all BINS bins. Every thread of the block must call it.
-//
-//   load       load(b, j) gives samples 2n and 2n + 1, where n = b + j FIRST_BUTTERFLIES, windowed
-//              and halved. They may lie in the memory of `points`, and so may `spectrum`.
-//   middle     [MIDDLE_RADIX][FIRST_RADIX]       twiddles of the middle pass, by j and k
-//   last       [LAST_RADIX][LAST_BUTTERFLIES]    twiddles of the last pass
-//   untangle   [LAST_RADIX][LAST_BUTTERFLIES]    -i exp(-2 pi i bin / FFT_SIZE), in bin order
-template <class Spectrum, class Load>
-__device__ __forceinline__ void real_spectra(Spectrum& spectrum, Points& points, Load load,
-                                             const float4* __restrict__ middle,
-                                             const float4* __restrict__ last,
-                                             const float4* __restrict__ untangle) {
-  const int frame = threadIdx.x % TILE_FRAMES;
-  const unsigned thread = threadIdx.x / TILE_FRAMES;
-
-  pass<FIRST_RADIX>(points, frame, thread, [&](float2* z, unsigned b) {
-#pragma unroll
-    for (int j = 0; j < FIRST_RADIX; ++j) z[j] = load(b, j);
-    dft<FIRST_RADIX>(z);
-  });
-  if constexpr (MIDDLE_RADIX > 1) {
-    pass<MIDDLE_RADIX>(points, frame, thread, [&](float2* z, unsigned b) {
-      butterfly<MIDDLE_RADIX, LAST_RADIX>(z, points, frame, b, middle);
-    });
-  }
-
-  // A real frame's bins n and POINTS - n both need points n and POINTS - n. Butterflies b and
-  // LAST_BUTTERFLIES - b give exactly such pairs, so one thread does both and nothing is exchanged.
+// A real frame's bins n and POINTS - n both come from points n and POINTS - n. A butterfly and its
+// mirror hold exactly such pairs, (own[j], mirror[R - 1 - j]), so threads exchange nothing.
+template <class Spectrum>
+__device__ __forceinline__ void untangle(Spectrum& spectrum, float2* own, float2* mirror, int frame,
+                                         unsigned b, const float4* __restrict__ turns) {
   constexpr int R = LAST_RADIX;
-  float2 own[R], mirror[R];
-  butterfly<R, 1>(own, points, frame, thread, last);
-  butterfly<R, 1>(mirror, points, frame, thread ? LAST_BUTTERFLIES - thread : FRAME_THREADS, last);
-  __syncthreads();  // the spectrum overwrites the points
-
-  // Thread 0 has the two butterflies that are their own mirror images. It deals them into the same
-  // pairs (own[j], mirror[R - 1 - j]) that the others have, and is left with the middle bin.
-  if (thread == 0) {
+  if (b == 0) {
+    // Thread 0 deals its points into such pairs, and is left with the middle bin.
     spectrum[POINTS / 2][frame] = bin_value(2 * own[R / 2].x, 2 * own[R / 2].y);
     float2 upper[R / 2];
 #pragma unroll
@@ -120,14 +123,61 @@ __device__ __forceinline__ void real_spectra(Spectrum& spectrum, Points& points,
 #pragma unroll
     for (int j = 0; j < R / 2; ++j) own[R / 2 + j] = upper[j];
   }
+
+  float2 turn[R / 2];
+  const auto load_turns = [&] {
 #pragma unroll
-  for (int j = 0; j < R; ++j) {
-    const unsigned b = j >= R / 2 && thread == 0 ? FRAME_THREADS : thread;
+    for (int j = 0; j < R / 2; ++j) turn[j] = table_entry<LAST_BUTTERFLIES>(turns, j, b);
+  };
+  const auto store_bins = [&](int j, float2 factor) {
     const float2 p = own[j], q = mirror[R - 1 - j];
-    const float2 even = {p.x + q.x, p.y - q.y};
-    const float2 odd = multiply({p.x - q.x, p.y + q.y}, table_entry<LAST_BUTTERFLIES>(untangle, j, b));
+    const float2 even = {p.x + q.x, p.y - q.y}, odd = multiply({p.x - q.x, p.y + q.y}, factor);
     const int bin = b + j * LAST_BUTTERFLIES;
     spectrum[bin][frame] = bin_value(even.x + odd.x, even.y + odd.y);
     spectrum[POINTS - bin][frame] = bin_value(even.x - odd.x, even.y - odd.y);
+  };
+
+  load_turns();
+#pragma unroll
+  for (int j = 0; j < R / 2; ++j) store_bins(j, turn[j]);
+  if (b == 0) {
+    b = LAST_BUTTERFLIES / 2;
+    load_turns();
   }
+  // POINTS / 2 bins further on, the turn is the same times -i.
+#pragma unroll
+  for (int j = 0; j < R / 2; ++j) store_bins(R / 2 + j, {turn[j].y, -turn[j].x});
+}
+
+// Computes spectrum[bin][frame] for all BINS bins. Every thread of the block must call it.
+//
+//   load    load(frame, b, j) gives samples 2n and 2n + 1, where n = b + j FIRST_BUTTERFLIES,
+//           windowed and halved. They may lie in the memory of `points`, and so may `spectrum`.
+//   middle  [MIDDLE_RADIX][FIRST_RADIX]          twiddles of the middle pass, by j and k
+//   last    [LAST_RADIX][LAST_BUTTERFLIES]       twiddles of the last pass
+//   turns   [LAST_RADIX / 2][LAST_BUTTERFLIES]   -i exp(-2 pi i bin / FFT_SIZE), in bin order
+template <class Spectrum, class Load>
+__device__ __forceinline__ void real_spectra(Spectrum& spectrum, Points& points, Load load,
+                                             const float4* __restrict__ middle,
+                                             const float4* __restrict__ last,
+                                             const float4* __restrict__ turns) {
+  pass<FIRST_RADIX>(points, [&](float2* z, int frame, unsigned b) {
+#pragma unroll
+    for (int j = 0; j < FIRST_RADIX; ++j) z[j] = load(frame, b, j);
+  });
+  if constexpr (MIDDLE_RADIX > 1) {
+    pass<MIDDLE_RADIX>(points, [&](float2* z, int frame, unsigned b) {
+      gather<MIDDLE_RADIX, LAST_RADIX>(z, points, frame, b);
+#pragma unroll
+      for (int j = 1; j < MIDDLE_RADIX; ++j) {
+        z[j] = multiply(z[j], table_entry<FIRST_RADIX>(middle, j, b / LAST_RADIX));
+      }
+    });
+  }
+  const int frame = threadIdx.x % TILE_FRAMES;
+  const unsigned b = threadIdx.x / TILE_FRAMES;
+  float2 own[LAST_RADIX], mirror[LAST_RADIX];
+  last_pass(own, mirror, points, frame, b, last);
+  __syncthreads();  // the spectrum overwrites the points
+  untangle(spectrum, own, mirror, frame, b, turns);
 }

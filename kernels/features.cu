@@ -8,6 +8,7 @@
 #include "cma_fft.cuh"
 #include "framing.cuh"
 #include "mel.cuh"
+#include "output.cuh"
 
 // Each stage's output replaces its input, so that more blocks fit a multiprocessor.
 union alignas(16) Shared {
@@ -34,16 +35,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 features(float* __restrict__ out, const unsigned char* __restrict__ batch,
          const Tile* __restrict__ tiles, const float4* __restrict__ window,
          const float4* __restrict__ middle_twiddles, const float4* __restrict__ last_twiddles,
-         const float4* __restrict__ untangle, const MelRun* __restrict__ mel_runs,
-         const float4* __restrict__ mel_quads, const float4* __restrict__ dct) {
+         const float4* __restrict__ turns, const MelRun* __restrict__ mel_runs,
+         const float4* __restrict__ mel_quads) {
   const Tile tile = tiles[blockIdx.x];
   stage_tile(shared.samples, batch, tile);
   __syncthreads();
 
-  const auto load = [&](unsigned b, int j) {
-    return windowed_pair(shared.samples, threadIdx.x % TILE_FRAMES, b, j, window);
+  const auto load = [&](int frame, unsigned b, int j) {
+    return windowed_pair(shared.samples, frame, b, j, window);
   };
-  real_spectra(shared.bands.spectrum, shared.points, load, middle_twiddles, last_twiddles, untangle);
+  real_spectra(shared.bands.spectrum, shared.points, load, middle_twiddles, last_twiddles, turns);
   clear_spare_bins(shared.bands.spectrum);
   __syncthreads();
 
@@ -52,7 +53,7 @@ features(float* __restrict__ out, const unsigned char* __restrict__ batch,
 
   float* rows = out + tile.first_row * DIMS;
   if constexpr (HAS_DCT) {
-    store_cepstra(rows, shared.bands.log_mel, tile.frames, dct);
+    store_cepstra(rows, shared.bands.log_mel, tile.frames);
   } else {
     store_bands(rows, shared.bands.log_mel, tile.frames);
   }

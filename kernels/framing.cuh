@@ -32,28 +32,46 @@ struct alignas(2 * sizeof(Sample)) SamplePair {
 };
 
 // INSIDE: the tile touches neither end of its clip, so no read needs a check.
+// All loads come first and have no branch between them, so that their latencies overlap.
 template <bool INSIDE, class Sample>
 __device__ __forceinline__ void stage(Samples& samples, const Sample* __restrict__ in, Tile tile) {
+  constexpr int STEPS = (TILE_PAIRS + THREADS - 1) / THREADS;
+  constexpr bool PAIRS_ALIGNED = TILE_FRAMES * HOP % 2 == 0;
+  const auto wanted = [](int step) {
+    return (step + 1) * THREADS <= TILE_PAIRS || step * THREADS + threadIdx.x < TILE_PAIRS;
+  };
+  const int left = tile.samples_left - 2 * (int)threadIdx.x;
+  const auto has = [&](int step, int odd) { return INSIDE || 2 * step * THREADS + odd < left; };
+  const Sample* mine = in + 2 * threadIdx.x;
+
+  SamplePair<Sample> pairs[STEPS] = {};
+  Sample before[STEPS] = {};
+#pragma unroll
+  for (int step = 0; step < STEPS; ++step) {
+    const Sample* at = mine + 2 * step * THREADS;
+    if (wanted(step) && has(step, 1)) {
+      if constexpr (PAIRS_ALIGNED) {
+        pairs[step] = *reinterpret_cast<const SamplePair<Sample>*>(at);
+      } else {
+        pairs[step] = {at[0], at[1]};
+      }
+    }
+    const bool is_first = !INSIDE && step == 0 && threadIdx.x == 0 && tile.starts_clip;
+    if (wanted(step) && has(step, 0) && !is_first) before[step] = at[-1];
+  }
+  // A clip of odd length ends in half a pair.
+  const float last = INSIDE ? 0 : in[min(tile.samples_left, 2 * TILE_PAIRS) - 1];
+
   // Scaling by a power of two is exact, so 16-bit samples and floats give the same bits.
   constexpr float UNIT = sizeof(Sample) == sizeof(short) ? 1.0f / 32768 : 1.0f;
-  constexpr bool PAIRS_ALIGNED = TILE_FRAMES * HOP % 2 == 0;
 #pragma unroll
-  for (int step = 0; step * THREADS < TILE_PAIRS; ++step) {
-    const int pair = step * THREADS + threadIdx.x, i = 2 * pair;
-    if ((step + 1) * THREADS > TILE_PAIRS && pair >= TILE_PAIRS) break;
-    const bool has_even = INSIDE || i < tile.samples_left;
-    const bool has_odd = INSIDE || i + 1 < tile.samples_left;
-    const bool has_before = INSIDE || (has_even && (i > 0 || !tile.starts_clip));
-    SamplePair<Sample> now;
-    if constexpr (INSIDE && PAIRS_ALIGNED) {
-      now = reinterpret_cast<const SamplePair<Sample>*>(in)[pair];
-    } else {
-      now = {has_even ? in[i] : Sample(), has_odd ? in[i + 1] : Sample()};
-    }
-    const float before = has_before ? in[i - 1] : Sample(), even = now.even, odd = now.odd;
-    // Padding comes after pre-emphasis, so the sample past the end is zero.
-    samples[pair_place<THREADS>(step, threadIdx.x)] = {
-        fmaf(-PREEMPHASIS, before, even) * UNIT, has_odd ? fmaf(-PREEMPHASIS, even, odd) * UNIT : 0};
+  for (int step = 0; step < STEPS; ++step) {
+    const float previous = before[step], odd = pairs[step].odd;
+    const float even = has(step, 1) ? pairs[step].even : last;
+    // Padding comes after pre-emphasis, so all is zero past the end.
+    const float2 emphasised = {has(step, 0) ? fmaf(-PREEMPHASIS, previous, even) * UNIT : 0,
+                               has(step, 1) ? fmaf(-PREEMPHASIS, even, odd) * UNIT : 0};
+    if (wanted(step)) samples[pair_place<THREADS>(step, threadIdx.x)] = emphasised;
   }
 }
 

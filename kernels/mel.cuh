@@ -1,11 +1,14 @@
-// From a tile's spectra to its output rows: CSR mel filters, the logarithm and the DCT.
+// From a tile's spectra to its log-mel bands, through CSR filters.
 
 // Runs of weights are padded with zeros to a multiple of four, so they can end three bins late.
 constexpr int SPARE_BINS = 3;
 using Spectrum = float[BINS + SPARE_BINS][TILE_FRAMES];
 
-// An odd row length puts one band of all frames in different banks.
-using LogMel = float[TILE_FRAMES][BANDS | 1];
+// Rows an odd number of 16-byte words long put the same bands of all frames in different banks.
+struct alignas(16) LogMelRow {
+  float bands[((BANDS + 3) / 4 | 1) * 4];
+};
+using LogMel = LogMelRow[TILE_FRAMES];
 
 // Must match `mel_tables` in distmfcc.engines.gpu.tables.
 struct alignas(16) MelRun {
@@ -52,41 +55,6 @@ __device__ __forceinline__ void log_mel(LogMel& out, const Spectrum& spectrum,
       }
     }
 #pragma unroll
-    for (int f = 0; f < WIDTH; ++f) out[first_frame + f][run.band] = floored_log(sums[f]);
+    for (int f = 0; f < WIDTH; ++f) out[first_frame + f].bands[run.band] = floored_log(sums[f]);
   }
-}
-
-// One thread per frame and four coefficients.
-//
-//   dct  [ceil(DIMS / 4)][BANDS]  four coefficients' weights for one band, zero past DIMS
-__device__ __forceinline__ void store_cepstra(float* __restrict__ out, const LogMel& log_mel,
-                                              int frames, const float4* __restrict__ dct) {
-  for (unsigned item = threadIdx.x; item < (DIMS + 3) / 4 * TILE_FRAMES; item += THREADS) {
-    const int frame = item % TILE_FRAMES, group = item / TILE_FRAMES;
-    if (frame >= frames) continue;
-    float sums[4] = {};
-#pragma unroll 20
-    for (int band = 0; band < BANDS; ++band) {
-      const float4 weights = dct[group * BANDS + band];
-      const float value = log_mel[frame][band];
-      sums[0] = fmaf(weights.x, value, sums[0]);
-      sums[1] = fmaf(weights.y, value, sums[1]);
-      sums[2] = fmaf(weights.z, value, sums[2]);
-      sums[3] = fmaf(weights.w, value, sums[3]);
-    }
-    float* first = out + frame * DIMS + 4 * group;
-    if constexpr (DIMS % 4 == 0) {
-      *reinterpret_cast<float4*>(first) = {sums[0], sums[1], sums[2], sums[3]};
-    } else {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (4 * group + i < DIMS) first[i] = sums[i];
-      }
-    }
-  }
-}
-
-__device__ __forceinline__ void store_bands(float* __restrict__ out, const LogMel& log_mel,
-                                            int frames) {
-  for (int i = threadIdx.x; i < frames * BANDS; i += THREADS) out[i] = log_mel[i / BANDS][i % BANDS];
 }

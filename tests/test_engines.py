@@ -59,6 +59,7 @@ VARIANTS = {
         "log.floor": 1.0,
         "log.floor_rule": "clamp",
     },
+    "the largest DCT": {"mel.bands": 256, "cepstra.count": 255, "spectrum.fft_size": 4096},
     "odd hop, one frame a tile": {"spectrum.fft_size": 8192, "frame.hop_ms": 15.9375},
     **{
         f"{size} points": {

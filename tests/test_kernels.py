@@ -42,10 +42,10 @@ def test_the_default_kernel_keeps_its_arrays_in_registers():
 
 
 PLANTED_BUGS = {
-    "a read past the clip": ("i + 1 < tile.samples_left", "i < tile.samples_left", "AddressSan"),
-    "a write past the rows": ("if (frame >= frames) continue;", "", "AddressSan"),
+    "a read past the clip": ("odd < left", "odd <= left", "AddressSan"),
+    "a write past the rows": ("if (frame >= frames)", "if (frame >= TILE_FRAMES)", "AddressSan"),
     "a missing barrier": ("__syncthreads();  // the spectrum", "//", "<= 0.02"),
-    "unwritten shared memory": ("for (int step = 0;", "for (int step = 1;", r"\(nan\)"),
+    "unwritten shared memory": ("if (wanted(step)) samples", "if (step) samples", r"\(nan\)"),
 }
 
 

@@ -21,10 +21,12 @@ class Framing:
 
     def count(self, samples: Count) -> Count:
         """Number of frames in one clip, or in each of many."""
-        after_first = samples - self.length
-        if self.rule == "snip":
-            return (after_first >= 0) * (1 + after_first // self.hop)
-        return (samples > 0) * (1 + (after_first > 0) * -(-after_first // self.hop))
+        padding = self.hop - 1 if self.rule == "cover" else 0
+        frames = (samples + (padding + self.hop - self.length)) // self.hop
+        at_least = self.rule == "cover" and samples > 0
+        return (
+            max(frames, int(at_least)) if isinstance(frames, int) else np.maximum(frames, at_least)
+        )
 
 
 def ms_to_samples(milliseconds: float, sample_rate: int) -> int:

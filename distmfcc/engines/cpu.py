@@ -19,6 +19,7 @@ Floats = NDArray[np.float32]
 # A block of frames this large stays in the L2 cache. Its odd size keeps the rows of the transposed
 # spectrum out of each other's cache sets.
 _BLOCK_SAMPLES = 248 * 512
+_BLOCKS_PER_STEP = 8  # the other stages touch less memory, and are cheaper in fewer calls
 
 
 class CpuEngine:
@@ -54,10 +55,10 @@ class CpuEngine:
 
     def _clip_features(self, out: Floats, clip: NDArray[Any], window: Floats) -> None:
         sums = np.zeros(self._recipe.dims)
-        for first in range(0, len(out), self._block_frames):
-            rows = out[first : first + self._block_frames]
-            frames = self._frames(clip, first, len(rows))
-            columns = self._dct @ self._log_mel(np.einsum("fn,n->fn", frames, window))
+        step = self._block_frames * _BLOCKS_PER_STEP
+        for first in range(0, len(out), step):
+            rows = out[first : first + step]
+            columns = self._dct @ self._log_mel(self._frames(clip, first, len(rows)), window)
             sums += columns.sum(axis=1, dtype=np.float64)
             rows[:] = columns.T
         if self._recipe.subtract_mean and len(out):
@@ -78,16 +79,23 @@ class CpuEngine:
         strides = (hop * signal.itemsize, signal.itemsize)
         return np.ndarray((count, length), np.float32, signal, strides=strides)
 
-    def _log_mel(self, frames: Floats) -> Floats:
-        """(bands, frames). Transforming the transpose gives the layout that CSR multiplies best."""
-        recipe = self._recipe
-        spectrum = scipy.fft.rfft(frames.T, recipe.fft_size, axis=0)
-        if recipe.magnitude:
-            energy = self._mel @ np.abs(spectrum)
-        else:
-            # Real and imaginary parts are added after the filters, where there are far fewer.
-            parts = np.ascontiguousarray(spectrum).view(np.float32)
-            halves = self._mel @ np.square(parts, out=parts)
-            energy = halves[:, 0::2] + halves[:, 1::2]
-        energy[energy == 0 if recipe.floor_zeros_only else energy < recipe.floor] = recipe.floor
-        return np.asarray(np.log(energy, out=energy))
+    def _log_mel(self, frames: Floats, window: Floats) -> Floats:
+        """(bands, frames)."""
+        recipe, size = self._recipe, self._block_frames
+        blocks = [frames[first : first + size] for first in range(0, len(frames), size)]
+        energy = np.concatenate([self._filtered(block, window) for block in blocks], axis=1)
+        if not recipe.magnitude:
+            energy = energy[:, 0::2] + energy[:, 1::2]
+        if energy.min() < recipe.floor:
+            energy[energy == 0 if recipe.floor_zeros_only else energy < recipe.floor] = recipe.floor
+        return np.log(energy, out=energy)
+
+    def _filtered(self, frames: Floats, window: Floats) -> Any:
+        """For power, real and imaginary parts stay apart: there are far fewer to add afterwards."""
+        windowed = np.einsum("fn,n->fn", frames, window)
+        # Transforming the transpose gives (bins, frames), the layout that CSR multiplies best.
+        spectrum = scipy.fft.rfft(windowed.T, self._recipe.fft_size, axis=0)
+        if self._recipe.magnitude:
+            return self._mel @ np.abs(spectrum)
+        parts = np.ascontiguousarray(spectrum).view(np.float32)
+        return self._mel @ np.square(parts, out=parts)

@@ -6,30 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.audio.batch import CLIP_COLUMNS
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import FEATURE_BYTES, Capacity
-from distmfcc.engines.gpu.device import Device, DeviceBytes, Stream, as_bytes
-from distmfcc.engines.gpu.source import kernel_source
+from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, Stream, as_bytes
+from distmfcc.engines.gpu.source import Constant, kernel_source
 from distmfcc.engines.gpu.tables import TILINGS, kernel_tables
-
-CLIP_TABLE = np.dtype(
-    [(name, "<i8") for name in ("offset", "samples", "encoding", "first_row", "rows", "first_tile")]
-)
-"""Must match `Clip` in kernels/batch.cuh."""
 
 TILE_BYTES = 32
 """The size of `Tile` in kernels/tiles.cuh."""
 
-_PLAN_THREADS = 64
-_NORMALISE_THREADS = 512
+_BOUND_BYTES = 8
+_PLAN_THREADS = 32
+_NORMALISE_THREADS = 256
 
 
 @dataclass(frozen=True)
 class Workspace:
     """The buffers that the kernels need for one batch at a time."""
 
-    pinned_clips: NDArray[np.void]
-    clips: DeviceBytes
+    pinned_table: HostBytes
+    table: DeviceBytes
     tiles: DeviceBytes
     rows: DeviceBytes
 
@@ -37,7 +34,7 @@ class Workspace:
 def features_source(recipe: Recipe) -> str:
     tiling = TILINGS[recipe.fft_size]
     first, middle, last = tiling.radices
-    constants: dict[str, bool | int | float] = {
+    constants: dict[str, Constant] = {
         "PREEMPHASIS": recipe.preemphasis,
         "FRAME_LENGTH": recipe.framing.length,
         "HOP": recipe.framing.hop,
@@ -48,6 +45,7 @@ def features_source(recipe: Recipe) -> str:
         "FLOOR_ZEROS_ONLY": recipe.floor_zeros_only,
         "LOG2_GAIN": recipe.log_gain * math.log(2),
         "HAS_DCT": recipe.dct is not None,
+        "DCT": np.zeros(1) if recipe.dct is None else recipe.dct,
         "DIMS": recipe.dims,
         "FIRST_RADIX": first,
         "MIDDLE_RADIX": middle,
@@ -87,11 +85,11 @@ class FeatureKernels:
         stream.wait()
 
     def new_workspace(self, capacity: Capacity) -> Workspace:
-        table_size = capacity.clips * CLIP_TABLE.itemsize
+        table_size = _table_size(capacity.clips)
         tiles = capacity.rows // self._tiling.frames + capacity.clips
         return Workspace(
-            pinned_clips=self._device.allocate_pinned(table_size).view(CLIP_TABLE),
-            clips=self._device.allocate(table_size),
+            pinned_table=self._device.allocate_pinned(table_size),
+            table=self._device.allocate(table_size),
             tiles=self._device.allocate(tiles * TILE_BYTES),
             rows=self._device.allocate(capacity.rows * self._recipe.dims * FEATURE_BYTES),
         )
@@ -103,26 +101,41 @@ class FeatureKernels:
 
         The workspace is in use until the stream is done.
         """
+        count = len(clips)
+        host_table = workspace.pinned_table[: _table_size(count)]
+        host_clips, *host_bounds = _split_table(host_table, count)
+        row_bounds, tile_bounds = (bounds.view(np.int64) for bounds in host_bounds)
+        host_clips[:] = as_bytes(clips)
         rows = self._recipe.framing.count(clips["samples"])
-        tiles = -(-rows // self._tiling.frames)
-        table = workspace.pinned_clips[: len(clips)]
-        for column in ("offset", "samples", "encoding"):
-            table[column] = clips[column]
-        table["rows"] = rows
-        table["first_row"] = rows.cumsum() - rows
-        table["first_tile"] = tiles.cumsum() - tiles
+        row_bounds[0] = tile_bounds[0] = 0
+        rows.cumsum(out=row_bounds[1:])
+        ((rows + (self._tiling.frames - 1)) // self._tiling.frames).cumsum(out=tile_bounds[1:])
 
-        tile_count = int(tiles.sum())
-        out = workspace.rows[: int(rows.sum()) * self._recipe.dims * FEATURE_BYTES]
+        tile_count = int(tile_bounds[-1])
+        out = workspace.rows[: int(row_bounds[-1]) * self._recipe.dims * FEATURE_BYTES]
         if tile_count == 0:
             return out
-        device_clips = workspace.clips[: table.nbytes]
-        device_tiles = workspace.tiles[: tile_count * TILE_BYTES]
-        stream.upload(device_clips, as_bytes(table))
-        stream.launch(self._plan_tiles, len(clips), _PLAN_THREADS, [device_tiles, device_clips])
-        arguments = [out, data, device_tiles, *self._tables]
+        table, tiles = (
+            workspace.table[: len(host_table)],
+            workspace.tiles[: tile_count * TILE_BYTES],
+        )
+        parts = _split_table(table, count)
+        stream.upload(table, host_table)
+        stream.launch(self._plan_tiles, count, _PLAN_THREADS, [tiles, *parts])
+        arguments = [out, data, tiles, *self._tables]
         stream.launch(self._features, tile_count, self._tiling.threads, arguments)
         if self._recipe.subtract_mean:
             threads = _normalise_threads(self._recipe)
-            stream.launch(self._subtract_mean, len(clips), threads, [out, device_clips])
+            stream.launch(self._subtract_mean, count, threads, [out, parts[1]])
         return out
+
+
+def _table_size(clips: int) -> int:
+    return clips * CLIP_COLUMNS.itemsize + 2 * (clips + 1) * _BOUND_BYTES
+
+
+def _split_table(table: DeviceBytes, clips: int) -> list[DeviceBytes]:
+    """The clips, their row bounds and their tile bounds, which go up in one copy."""
+    rows_at = clips * CLIP_COLUMNS.itemsize
+    tiles_at = rows_at + (clips + 1) * _BOUND_BYTES
+    return [table[:rows_at], table[rows_at:tiles_at], table[tiles_at:]]

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+
+Constant = bool | int | float | NDArray[np.float64]
 
 COMPILER_OPTIONS = ("--std=c++17",)
 
@@ -14,15 +17,22 @@ _KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
-def kernel_source(file: str, constants: Mapping[str, bool | int | float]) -> str:
+def kernel_source(file: str, constants: Mapping[str, Constant]) -> str:
     declarations = [_declaration(name, value) for name, value in constants.items()]
     return "\n".join([*declarations, _with_headers(file)])
 
 
-def _declaration(name: str, value: bool | int | float) -> str:
+def _declaration(name: str, value: Constant) -> str:
+    if isinstance(value, np.ndarray):
+        values = ", ".join(map(_literal, value.flat))
+        return f"[[maybe_unused]] __device__ const float {name}[] = {{{values}}};"
     if isinstance(value, float):
-        return f"constexpr float {name} = {float(np.float32(value))!r}f;"
+        return f"constexpr float {name} = {_literal(value)};"
     return f"constexpr {type(value).__name__} {name} = {int(value)};"
+
+
+def _literal(value: float) -> str:
+    return f"{float(np.float32(value))!r}f"
 
 
 def _with_headers(file: str) -> str:

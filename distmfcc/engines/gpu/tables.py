@@ -43,17 +43,15 @@ TILINGS = {
 def kernel_tables(recipe: Recipe, tiling: Tiling) -> list[NDArray[Any]]:
     """In the order of the kernel's arguments."""
     first, middle, last = tiling.radices
-    points = recipe.fft_size // 2
     # Untangling a real frame's bins doubles them, so the window is halved.
     window = np.pad(recipe.window / 2, (0, recipe.fft_size - len(recipe.window)))
-    untangle = -1j * np.exp(-2j * np.pi * np.arange(points) / recipe.fft_size)
+    turns = -1j * np.exp(-2j * np.pi * np.arange(recipe.fft_size // 4) / recipe.fft_size)
     return [
         _by_pairs_of_rows(window.view(np.complex128).reshape(first, -1)),
         _by_pairs_of_rows(_twiddles(middle, first)),
         _by_pairs_of_rows(_twiddles(last, first * middle)),
-        _by_pairs_of_rows(untangle.reshape(last, -1)),
+        _by_pairs_of_rows(turns.reshape(last // 2, -1)),
         *mel_tables(recipe.mel),
-        _dct_table(np.zeros((1, 1)) if recipe.dct is None else recipe.dct),
     ]
 
 
@@ -78,14 +76,6 @@ def _twiddles(radix: int, earlier_radices: int) -> NDArray[np.complex128]:
 
 
 def _by_pairs_of_rows(table: NDArray[np.complex128]) -> NDArray[np.complex64]:
-    return _by_groups_of_rows(table, 2).astype(np.complex64, order="C")
-
-
-def _dct_table(dct: NDArray[np.float64]) -> NDArray[np.float32]:
-    return _by_groups_of_rows(dct, 4).astype(np.float32, order="C")
-
-
-def _by_groups_of_rows(table: NDArray[Any], group: int) -> NDArray[Any]:
-    """[rows][columns] as [rows / group][columns][group], so that one load fetches a group."""
-    padded = np.pad(table, ((0, -len(table) % group), (0, 0)))
-    return padded.reshape(-1, group, table.shape[1]).transpose(0, 2, 1)
+    """[rows][columns] as [rows / 2][columns][2], so that one load fetches two rows."""
+    padded = np.pad(table, ((0, len(table) % 2), (0, 0)))
+    return padded.reshape(-1, 2, table.shape[1]).transpose(0, 2, 1).astype(np.complex64, order="C")

@@ -12,7 +12,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Batch
-from distmfcc.audio.decode import open_clip
+from distmfcc.audio.decode import Clip
 from distmfcc.engines.gpu.detect import find_driver, obstacle
 from distmfcc.errors import DistmfccError
 from distmfcc.extraction import extract
@@ -78,7 +78,7 @@ def _decodes(container: str, samples: NDArray[np.int16]) -> bool:
         path = Path(folder, "clip")
         try:
             soundfile.write(path, np.c_[samples, samples], _RATE, format=container)
-            with open_clip(bytes(path), AudioOptions(channel=0)) as clip:
+            with Clip(bytes(path), AudioOptions(channel=0)) as clip:
                 clip.add_to(batch, rows=0)
         except (DistmfccError, soundfile.SoundFileError):
             return False

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Batch
-from distmfcc.audio.decode import Clip, open_clip
+from distmfcc.audio.decode import Clip
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import FEATURE_BYTES
 from distmfcc.engines.factory import inspect_gpu, new_engine
@@ -119,7 +119,7 @@ class Worker:
         for position in positions:
             self._check_not_stopping()
             try:
-                with open_clip(files.path(position), self._job.audio) as clip:
+                with Clip(files.path(position), self._job.audio) as clip:
                     self._take(clip, batch, stretch)
             except ClipError as error:
                 stretch.failures[position] = str(error)

@@ -12,7 +12,7 @@ import soundfile
 
 from distmfcc.audio import flac
 from distmfcc.audio.batch import Batch
-from distmfcc.audio.decode import open_clip
+from distmfcc.audio.decode import Clip
 from distmfcc.errors import ClipError
 from distmfcc.options import AudioOptions
 from tests.support import RATE, as_float, encode, put, speech
@@ -25,7 +25,7 @@ ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
 
 
 def decode(path, **options):
-    with open_clip(bytes(path), AudioOptions(**options)) as clip:
+    with Clip(bytes(path), AudioOptions(**options)) as clip:
         batch = Batch.for_one_clip(clip.size, rows=0)
         clip.add_to(batch, rows=0)
     samples = batch.data.view(clip.encoding.dtype)

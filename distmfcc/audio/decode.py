@@ -1,10 +1,6 @@
 """Reads a FLAC or WAV file as mono samples: all of them, or none."""
 
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import soundfile
@@ -20,6 +16,8 @@ from distmfcc.options import AudioOptions
 
 _HEADER_READERS = {"FLAC": flac.read_header, "WAV": wav.read_header}
 _MIXING_BLOCK_VALUES = 1 << 18
+_READ_ERRORS = (OSError, soundfile.LibsndfileError)
+_TYPE_NAMES = {Encoding.INT16: "int16", Encoding.FLOAT32: "float32"}
 
 
 class _ForwardOnly(soundfile.SoundFile):  # type: ignore[misc]
@@ -29,27 +27,46 @@ class _ForwardOnly(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
-@dataclass(frozen=True)
 class Clip:
-    """A checked, open file that is ready to give its bytes to a batch."""
+    """A checked, open file that is ready to give its bytes to a batch. Use it in a `with`.
+
+    Whatever is wrong with the file raises ClipError. Decoding threads queue for the GIL, so the
+    Python that runs for each clip is kept short.
+    """
 
     samples: int
     encoding: Encoding
-    _file: AudioFile
-    _header: Header
-    _decoder: Any
-    _channel: str | int
+    size: int
+    """The bytes that it takes in a batch."""
 
-    @property
-    def size(self) -> int:
-        """The bytes that it takes in a batch."""
-        return self.samples * self.encoding.dtype.itemsize
+    def __init__(self, path: bytes, options: AudioOptions) -> None:
+        self._channel = options.channel
+        self._file: Any = None
+        self._decoder: Any = None
+        try:
+            self._open(path, options)
+        except BaseException as error:
+            self.__exit__()
+            if isinstance(error, _READ_ERRORS):
+                raise _as_clip_error(error) from error
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._decoder is not None:
+            self._decoder.close()
+        if self._file is not None:
+            self._file.close()
 
     def add_to(self, batch: Batch, rows: int) -> None:
-        """The batch must have room. It is unchanged if this raises ClipError."""
+        """The batch must have room. It is unchanged if this raises."""
         out = batch.free_space(self.size).view(self.encoding.dtype)
-        with _as_clip_errors():
+        try:
             count = self._decode(out)
+        except _READ_ERRORS as error:
+            raise _as_clip_error(error) from error
         if count < self.samples:
             raise ClipError(
                 f"damaged: decoding stopped after {count:,} of {self.samples:,} samples. "
@@ -61,43 +78,38 @@ class Clip:
             )
         batch.add(self.size, self.samples, self.encoding, rows)
 
+    def _open(self, path: bytes, options: AudioOptions) -> None:
+        self._file = AudioFile(path)
+        header = self._header = _read_header(self._file)
+        _check_wanted(header, options)
+        if header.raw_int16_offset is None and header.samples != 0:
+            # Given a descriptor, libsndfile reads without the GIL, and closes it even on errors.
+            repaired = header.repair and RepairedFile(self._file, header.repair)
+            self._decoder = _ForwardOnly(repaired or self._file.give_up_descriptor())
+        self.samples = self._decoder.frames if header.samples is None else header.samples
+        if not self.samples:
+            raise ClipError("the file has a header but no samples. Remove it, or make it again")
+        unmixed = header.channels == 1 or options.channel != "mix"
+        self.encoding = Encoding.INT16 if header.fits_int16 and unmixed else Encoding.FLOAT32
+        self.size = self.samples * self.encoding.dtype.itemsize
+
     def _decode(self, out: NDArray[Any]) -> int:
         if self._header.raw_int16_offset is not None:
-            return self._file.read_into(out, self._header.raw_int16_offset) // out.itemsize
-        channels = self._header.channels
+            return int(self._file.read_into(out, self._header.raw_int16_offset)) // out.itemsize
+        channels, type_name = self._header.channels, _TYPE_NAMES[self.encoding]
         if channels == 1:
-            return int(self._decoder.buffer_read_into(out, out.dtype.name))
+            return int(self._decoder.buffer_read_into(out, type_name))
         block_samples, done = _MIXING_BLOCK_VALUES // channels, 0
         while done < len(out):
-            block = self._decoder.read(min(block_samples, len(out) - done), out.dtype.name)
+            block = self._decoder.read(min(block_samples, len(out) - done), type_name)
             if not len(block):
                 break
             with np.errstate(all="ignore"):  # an overflow is reported as a bad sample
-                mono = (
-                    sum(block.T) / channels if self._channel == "mix" else block[:, self._channel]
-                )
+                mixed = self._channel == "mix"
+                mono = sum(block.T) / channels if mixed else block[:, self._channel]
             out[done : done + len(block)] = mono
             done += len(block)
         return done
-
-
-@contextmanager
-def open_clip(path: bytes, options: AudioOptions) -> Iterator[Clip]:
-    """Raises ClipError for whatever is wrong with the file."""
-    with ExitStack() as stack:
-        with _as_clip_errors():
-            file = stack.enter_context(closing(AudioFile(path)))
-            header = _read_header(file)
-            _check_wanted(header, options)
-            samples, decoder = header.samples, None
-            if header.raw_int16_offset is None and samples != 0:
-                decoder = stack.enter_context(_open_decoder(file, header))
-                samples = decoder.frames if samples is None else samples
-        if not samples:
-            raise ClipError("the file has a header but no samples. Remove it, or make it again")
-        unmixed = header.channels == 1 or options.channel != "mix"
-        encoding = Encoding.INT16 if header.fits_int16 and unmixed else Encoding.FLOAT32
-        yield Clip(samples, encoding, file, header, decoder, options.channel)
 
 
 def _read_header(file: AudioFile) -> Header:
@@ -126,19 +138,8 @@ def _check_wanted(header: Header, options: AudioOptions) -> None:
         )
 
 
-def _open_decoder(file: AudioFile, header: Header) -> Any:
-    if header.repair:
-        return _ForwardOnly(RepairedFile(file, header.repair))
-    # libsndfile reads a descriptor without the GIL. It gets its own, since it closes it on errors.
-    return _ForwardOnly(os.dup(file.descriptor), closefd=True)
-
-
-@contextmanager
-def _as_clip_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ClipError(f"cannot be read: {error.strerror}. Check the file or link") from error
-    except soundfile.LibsndfileError as error:
-        reason = error.error_string.removeprefix("Error : ").rstrip(".")
-        raise ClipError(f"cannot be decoded: {reason}. Copy or download it again") from error
+def _as_clip_error(error: Any) -> ClipError:
+    if isinstance(error, OSError):
+        return ClipError(f"cannot be read: {error.strerror}. Check the file or link")
+    reason = error.error_string.removeprefix("Error : ").rstrip(".")
+    return ClipError(f"cannot be decoded: {reason}. Copy or download it again")

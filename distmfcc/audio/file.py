@@ -3,18 +3,17 @@
 import io
 import os
 import stat
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from distmfcc.errors import ClipError
 
-_HEAD_BYTES = 4096
+_READ_AHEAD_BYTES = 16 << 10
 _ID3_HEADER_BYTES = 10
 _MAX_ID3_TAGS = 16
 
 
 class AudioFile:
-    """Random access to a file's bytes. Headers are served from one read of its head."""
+    """Random access to a file's bytes. The last read is kept, and often serves the next."""
 
     def __init__(self, path: bytes) -> None:
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -24,20 +23,29 @@ class AudioFile:
             if not stat.S_ISREG(status.st_mode):
                 raise ClipError("not a regular file. Save the audio to one")
             self.size = status.st_size
-            self._head = os.pread(self.descriptor, _HEAD_BYTES, 0)
+            self._kept, self._kept_at = b"", 0
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        if self.descriptor >= 0:
+            os.close(self.give_up_descriptor())
+
+    def give_up_descriptor(self) -> int:
+        """The caller must close it, and this object can read no more."""
+        descriptor, self.descriptor = self.descriptor, -1
+        return descriptor
 
     def read(self, offset: int, count: int) -> bytes:
         """Fewer than `count` bytes only at the end of the file."""
-        count = max(0, min(count, self.size - offset))
-        if offset + count <= len(self._head) or count == 0:
-            return self._head[offset : offset + count]
-        return os.pread(self.descriptor, count, offset)
+        end = min(offset + count, self.size)
+        if end <= offset:
+            return b""
+        if offset < self._kept_at or end > self._kept_at + len(self._kept):
+            self._kept = os.pread(self.descriptor, max(end - offset, _READ_AHEAD_BYTES), offset)
+            self._kept_at = offset
+        return self._kept[offset - self._kept_at : end - self._kept_at]
 
     def read_into(self, buffer: Any, offset: int) -> int:
         """Fills `buffer` as far as the file goes, and returns the number of bytes."""
@@ -62,8 +70,7 @@ class AudioFile:
         return start
 
 
-@dataclass(frozen=True)
-class Repair:
+class Repair(NamedTuple):
     """A sound header, and the range of the file that it describes."""
 
     header: bytes
@@ -71,8 +78,7 @@ class Repair:
     end: int
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """Facts about a file that have been checked against its bytes."""
 
     sample_rate: int

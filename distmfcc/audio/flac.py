@@ -17,6 +17,8 @@ from distmfcc.errors import ClipError
 _STREAMINFO_END = 42  # the marker, a block header, and 34 bytes
 _FORMAT_FIELDS = slice(18, 26)  # rate: 20 bits, channels: 3, depth: 5, total samples: 36
 _STREAM_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
+_SYNC = re.compile(rb"\xff[\xf8\xf9]")
+_ALL_BUT_STEREO_MODE = 0x0FFFFFFF  # of a frame header's first four bytes, read as little-endian
 _MAX_METADATA_BLOCKS = 10_000
 _MAX_FRAME_HEADER_BYTES = 16
 _SCAN_BYTES = 4 << 20  # also more than the largest frame
@@ -88,7 +90,8 @@ def _count_samples(file: AudioFile, offset: int, stream: _Stream, declared: int)
 
     Audio data can look like a frame header by chance, so one that fits nowhere is ignored.
     """
-    reached = {0: offset}  # a sample count, and where the frame that completes it starts
+    skipped, offset = _skip_regular_frames(file, offset, stream)
+    reached = {skipped: offset}  # a sample count, and where the frame that completes it starts
     unplaced = []
     for at, frame in _frame_headers(file, offset, stream):
         if frame.fits_stream and frame.first_sample in reached:
@@ -122,15 +125,37 @@ def _count_samples(file: AudioFile, offset: int, stream: _Stream, declared: int)
     return samples
 
 
+def _skip_regular_frames(file: AudioFile, offset: int, stream: _Stream) -> tuple[int, int]:
+    """A frame's first sample and offset, such that no frame before it is missing.
+
+    Usually all full frames start with the same four bytes. If the last of n such frames has the
+    number n - 1, none is missing, and Python need not hold the GIL to look at each.
+    """
+    data = file.read(offset, _SCAN_BYTES)
+    if not stream.block_size or len(data) < _MAX_FRAME_HEADER_BYTES:
+        return 0, offset
+    words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
+    syncs = (np.frombuffer(data, np.uint8, len(words)) == 0xFF).nonzero()[0]
+    alike = syncs[(words[syncs] ^ words[0]) & _ALL_BUT_STEREO_MODE == 0]
+    last = _frame_at(data, int(alike[-1]), stream) if len(alike) else None
+    if last and last.fits_stream and last.first_sample == (len(alike) - 1) * stream.block_size:
+        return last.first_sample, offset + int(alike[-1])
+    return 0, offset
+
+
 def _frame_headers(file: AudioFile, offset: int, stream: _Stream) -> Iterator[tuple[int, _Frame]]:
     for start in range(offset, file.size, _SCAN_BYTES):
         data = file.read(start, _SCAN_BYTES + _MAX_FRAME_HEADER_BYTES)
-        octets = np.frombuffer(data, np.uint8)
-        syncs = np.flatnonzero(octets[:-4][:_SCAN_BYTES] == 0xFF)
-        for at in syncs[octets[1:][syncs] | 1 == 0xF9].tolist():
-            end = at + _OTHER_BYTES[data[at + 2]] + _NUMBER_BYTES[data[at + 4]]
-            if end <= len(data) and (frame := _parse_frame_header(data[at:end], stream)):
-                yield start + at, frame
+        for sync in _SYNC.finditer(data, 0, _SCAN_BYTES + 1):
+            if frame := _frame_at(data, sync.start(), stream):
+                yield start + sync.start(), frame
+
+
+def _frame_at(data: bytes, at: int, stream: _Stream) -> _Frame | None:
+    if at + 5 > len(data):
+        return None
+    end = at + _OTHER_BYTES[data[at + 2]] + _NUMBER_BYTES[data[at + 4]]
+    return _parse_frame_header(data[at:end], stream) if end <= len(data) else None
 
 
 @functools.lru_cache(maxsize=1 << 14)  # the files of a corpus repeat the same few headers

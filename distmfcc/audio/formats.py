@@ -21,7 +21,7 @@ OTHER_EXTENSIONS = frozenset(_OTHER_EXTENSIONS.split())
 
 _SIGNATURES = {
     "FLAC": rb"fLaC",
-    "WAV": rb"(RIFF|RIFX|RF64|BW64)....WAVE",
+    "WAV": rb"(?:RIFF|RIFX|RF64|BW64)....WAVE",
     "Ogg": rb"OggS",
     "MP3": rb"ID3|\xff[\xe2\xe3\xf2-\xf5\xfa-\xfd]",
     "AAC": rb"\xff[\xf0\xf1\xf8\xf9]",
@@ -39,9 +39,11 @@ _SIGNATURES = {
     "Shorten": rb"ajkg",
     "WMA": rb"\x30\x26\xb2\x75",
 }
-_PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _SIGNATURES.items()}
+_CONTAINERS = list(_SIGNATURES)
+_ANY_SIGNATURE = re.compile(b"|".join(b"(%b)" % each for each in _SIGNATURES.values()), re.DOTALL)
 
 
 def container_of(head: bytes) -> str | None:
     """The name of the audio container that starts with these bytes, if any does."""
-    return next((name for name, pattern in _PATTERNS.items() if pattern.match(head)), None)
+    match = _ANY_SIGNATURE.match(head)
+    return _CONTAINERS[match.lastindex - 1] if match and match.lastindex else None

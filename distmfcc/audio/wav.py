@@ -5,8 +5,7 @@ libsndfile reads a truncated file without a word, and an unclosed one as empty.
 
 import re
 import struct
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from distmfcc.audio.file import AudioFile, Header, Repair
 from distmfcc.errors import ClipError
@@ -23,8 +22,7 @@ _TAG = re.compile(rb"[ -~]{4}")
 _USUAL_TAGS = (b"fmt ", b"data", b"fact", b"LIST", b"id3 ", b"ID3 ")
 
 
-@dataclass(frozen=True)
-class _Chunk:
+class _Chunk(NamedTuple):
     tag: bytes
     start: int
     """Of its body."""

@@ -18,8 +18,8 @@ Floats = NDArray[np.float32]
 
 # A block of frames this large stays in the L2 cache. Its odd size keeps the rows of the transposed
 # spectrum out of each other's cache sets.
-_BLOCK_SAMPLES = 248 * 512
-_BLOCKS_PER_STEP = 8  # the other stages touch less memory, and are cheaper in fewer calls
+_BLOCK_SAMPLES = 124 * 512
+_BLOCKS_PER_STEP = 16  # the other stages touch less memory, and are cheaper in fewer calls
 
 
 class CpuEngine:

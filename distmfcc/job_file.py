@@ -60,7 +60,7 @@ class JobFile:
             mark = error.problem_mark or error.context_mark
             line = f", line {mark.line + 1}" if mark else ""
             raise JobError(
-                f"{self._path}{line}: not valid YAML: {error.problem}. {_hint(error)}."
+                f"{self._path}{line}: not valid YAML: {error.problem}. {_hint(error, content)}."
             ) from None
         except yaml.YAMLError:
             raise JobError(f"{self._path} is not UTF-8 text. Save the job file as UTF-8.") from None
@@ -95,10 +95,12 @@ class JobFile:
         )
 
 
-def _hint(error: yaml.MarkedYAMLError) -> str:
+def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
     said = f"{error.context} {error.problem}"
     if "'\\t'" in said:
         return "Use spaces, not tabs"
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        return "The file has non-breaking spaces, as text pasted from a page does. Retype them"
     if "alias" in said:
         return "Put a glob that starts with * in quotes"
     return "Write each option as `key: value`, indent sections evenly, and start comments with #"

@@ -94,6 +94,7 @@ REFUSALS = [
     ("input: s3://bucket/audio\noutput: out", "input: only local paths"),
     ("input: *.wav\noutput: out", "line 1: not valid YAML.*quotes"),
     (BASE + "audio:\n\tchannel: 0", "line 4: not valid YAML.*spaces, not tabs"),
+    ("input:\xa0audio\noutput: out", "line 2: not valid YAML.*non-breaking spaces"),
     ("", "is not a job file"),
     ("input=audio", "is not a job file"),
     ("input: café".encode("cp1252"), "not UTF-8"),

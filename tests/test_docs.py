@@ -1,0 +1,48 @@
+"""The manual's examples run, and its map of the modules is true."""
+
+import ast
+import re
+import shutil
+
+import pytest
+
+from distmfcc import Job
+from tests.support import ROOT, put, run_cli, run_python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_python_examples_run(tmp_path):
+    shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
+    assert run_cli("submit", "jobs/corpus.yaml", cwd=tmp_path).returncode == 0
+    examples = [block for page in PAGES for block in blocks(page, "python")]
+    assert examples
+    done = run_python("-c", "\n".join(examples), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("text", [block for page in PAGES for block in blocks(page, "yaml")])
+def test_the_job_file_examples_load(tmp_path, text):
+    job = Job.from_yaml(put(tmp_path / "job.yaml", text.encode()), input="/a", output="/b")
+    assert str(job.output) == "/b"
+
+
+def test_ci_runs_the_test_command_of_the_readme():
+    [command] = [block for block in blocks(PAGES[0], "sh") if "pytest" in block]
+    assert command.strip() in (ROOT / ".ci/run").read_text()
+
+
+def test_modules_import_only_from_their_line_and_above():
+    table = (ROOT / "docs/internals.md").read_text().split("## Modules")[1].split("##")[0]
+    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
+    level = {name: i for i, row in enumerate(rows) for name in re.findall(r"`(\w+)/?`", row)}
+    for file in (ROOT / "distmfcc").rglob("[!_]*.py"):
+        own = file.relative_to(ROOT / "distmfcc").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("distmfcc"):
+                imported = f"{node.module}.{node.names[0].name}".split(".")[1]
+                assert level[imported] <= level[own], f"{file.name} imports {imported}"

@@ -119,7 +119,9 @@ class Worker:
         for position in positions:
             self._check_not_stopping()
             try:
-                with Clip(files.path(position), self._job.audio) as clip:
+                with Clip(
+                    files.path(position), self._job.audio, files.sizes.item(position)
+                ) as clip:
                     self._take(clip, batch, stretch)
             except ClipError as error:
                 stretch.failures[position] = str(error)

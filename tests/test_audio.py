@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import struct
 
 import numpy as np
@@ -24,8 +25,9 @@ ID3V2 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
 ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
 
 
-def decode(path, **options):
-    with Clip(bytes(path), AudioOptions(**options)) as clip:
+def decode(path, listed_size=None, **options):
+    listed_size = path.lstat().st_size if listed_size is None else listed_size
+    with Clip(bytes(path), AudioOptions(**options), listed_size) as clip:
         batch = Batch.for_one_clip(clip.size, rows=0)
         clip.add_to(batch, rows=0)
     samples = batch.data.view(clip.encoding.dtype)
@@ -137,7 +139,10 @@ REFUSED = {
 
 @pytest.mark.parametrize("content", WHOLE.values(), ids=WHOLE)
 def test_awkward_files_give_every_sample(tmp_path, content):
-    np.testing.assert_array_equal(decode(put(tmp_path / "clip.raw", content)), as_float(MONO))
+    path = put(tmp_path / "clip.raw", content)
+    # A file may have grown or shrunk since it was listed.
+    for listed_size in (len(content), 0, 1000, len(content) + 1000):
+        np.testing.assert_array_equal(decode(path, listed_size), as_float(MONO))
 
 
 @pytest.mark.parametrize(("content", "reason"), REFUSED.values(), ids=REFUSED)
@@ -164,8 +169,16 @@ def test_samples_that_spell_a_frame_header(tmp_path):
     np.testing.assert_array_equal(decode(put(tmp_path / "clip.flac", content)), as_float(noise))
 
 
+def test_a_stereo_flac_without_a_frame(tmp_path):
+    stream = encode(STEREO, "FLAC")
+    starts = [match.start() for match in re.finditer(rb"\xff\xf8\xc5[\x18\x88\x98\xa8]", stream)]
+    with pytest.raises(ClipError, match="break off after 4,096"):
+        decode(put(tmp_path / "clip.flac", stream[: starts[1]] + stream[starts[2] :]))
+
+
 @pytest.mark.parametrize("shift", range(-6, 2))
 def test_a_frame_header_across_two_reads(tmp_path, monkeypatch, shift):
+    monkeypatch.setattr(flac, "_skip_regular_frames", lambda file, offset, stream: (0, offset))
     monkeypatch.setattr(flac, "_SCAN_BYTES", frame_start(1) - frame_start(0) - shift)
     assert len(decode(put(tmp_path / "clip.flac", FLAC))) == len(MONO)
 

@@ -26,12 +26,15 @@ class _ForwardOnly(soundfile.SoundFile):  # type: ignore[misc]
     def seekable(self) -> bool:
         return False
 
+    def flush(self) -> None:
+        """There is nothing to write, and each call into libsndfile gives up the GIL."""
+
 
 class Clip:
     """A checked, open file that is ready to give its bytes to a batch. Use it in a `with`.
 
-    Whatever is wrong with the file raises ClipError. Decoding threads queue for the GIL, so the
-    Python that runs for each clip is kept short.
+    Whatever is wrong with the file raises ClipError. With 16 threads, each handing over of the
+    GIL costs about 30 us, so a clip makes as few system and library calls as it can.
     """
 
     samples: int
@@ -39,12 +42,13 @@ class Clip:
     size: int
     """The bytes that it takes in a batch."""
 
-    def __init__(self, path: bytes, options: AudioOptions) -> None:
+    def __init__(self, path: bytes, options: AudioOptions, listed_size: int = 0) -> None:
         self._channel = options.channel
         self._file: Any = None
         self._decoder: Any = None
         try:
-            self._open(path, options)
+            self._file = AudioFile(path, listed_size)
+            self._open(options)
         except BaseException as error:
             self.__exit__()
             if isinstance(error, _READ_ERRORS):
@@ -78,8 +82,7 @@ class Clip:
             )
         batch.add(self.size, self.samples, self.encoding, rows)
 
-    def _open(self, path: bytes, options: AudioOptions) -> None:
-        self._file = AudioFile(path)
+    def _open(self, options: AudioOptions) -> None:
         header = self._header = _read_header(self._file)
         _check_wanted(header, options)
         if header.raw_int16_offset is None and header.samples != 0:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from distmfcc.errors import ClipError
 
+_WHOLE_FILE_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 16 << 10
 _ID3_HEADER_BYTES = 10
 _MAX_ID3_TAGS = 16
@@ -15,15 +16,19 @@ _MAX_ID3_TAGS = 16
 class AudioFile:
     """Random access to a file's bytes. The last read is kept, and often serves the next."""
 
-    def __init__(self, path: bytes) -> None:
+    def __init__(self, path: bytes, listed_size: int = 0) -> None:
+        """A small file that still has its `listed_size` takes one system call after opening."""
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self._kept, self._kept_at, self.size = b"", 0, listed_size
         try:
-            status = os.fstat(self.descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise ClipError("not a regular file. Save the audio to one")
-            self.size = status.st_size
-            self._kept, self._kept_at = b"", 0
+            if 0 < listed_size <= _WHOLE_FILE_BYTES:
+                self._kept = os.pread(self.descriptor, listed_size + 1, 0)
+            if not 0 < len(self._kept) == listed_size:
+                status = os.fstat(self.descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    raise ClipError("not a regular file. Save the audio to one")
+                self.size = status.st_size
         except BaseException:
             self.close()
             raise
@@ -43,13 +48,21 @@ class AudioFile:
         if end <= offset:
             return b""
         if offset < self._kept_at or end > self._kept_at + len(self._kept):
-            self._kept = os.pread(self.descriptor, max(end - offset, _READ_AHEAD_BYTES), offset)
-            self._kept_at = offset
+            self._kept, self._kept_at = b"", offset
+            wanted = max(end - offset, _READ_AHEAD_BYTES)
+            while len(self._kept) < end - offset:  # some file systems give less than was asked
+                more = os.pread(self.descriptor, wanted, offset + len(self._kept))
+                if not more:
+                    break
+                self._kept += more
         return self._kept[offset - self._kept_at : end - self._kept_at]
 
     def read_into(self, buffer: Any, offset: int) -> int:
         """Fills `buffer` as far as the file goes, and returns the number of bytes."""
         view, filled = memoryview(buffer).cast("B"), 0
+        if offset >= self._kept_at:
+            kept = memoryview(self._kept)[offset - self._kept_at :][: len(view)]
+            view[: len(kept)], filled = kept, len(kept)
         while filled < len(view):
             count = os.preadv(self.descriptor, [view[filled:]], offset + filled)
             if count == 0:

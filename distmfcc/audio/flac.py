@@ -135,11 +135,12 @@ def _skip_regular_frames(file: AudioFile, offset: int, stream: _Stream) -> tuple
     if not stream.block_size or len(data) < _MAX_FRAME_HEADER_BYTES:
         return 0, offset
     words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-    syncs = (np.frombuffer(data, np.uint8, len(words)) == 0xFF).nonzero()[0]
-    alike = syncs[(words[syncs] ^ words[0]) & _ALL_BUT_STEREO_MODE == 0]
-    last = _frame_at(data, int(alike[-1]), stream) if len(alike) else None
-    if last and last.fits_stream and last.first_sample == (len(alike) - 1) * stream.block_size:
-        return last.first_sample, offset + int(alike[-1])
+    if stream.channels == 2:
+        words = words & _ALL_BUT_STEREO_MODE
+    count, last_at = np.count_nonzero(words == words[0]), data.rfind(data[:3])
+    last = _frame_at(data, last_at, stream) if _SYNC.match(data) else None
+    if last and last.fits_stream and last.first_sample == (count - 1) * stream.block_size:
+        return last.first_sample, offset + last_at
     return 0, offset
 
 

@@ -17,7 +17,7 @@ from distmfcc.resources import Share, usable_cores
 if TYPE_CHECKING:
     from distmfcc.worker import Worker
 
-POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 TASKS_IN_FLIGHT = 2
 """For each worker: the next task is being read while the last is computed and written."""
 
@@ -87,7 +87,7 @@ class InProcessCrew:
         while True:
             line.check_not_cancelled()
             try:
-                yield finished.next(POLL_SECONDS), "this process"
+                yield finished.next(_POLL_SECONDS), "this process"
             except multiprocessing.TimeoutError:
                 continue
             except StopIteration:

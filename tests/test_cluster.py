@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import time
 
 import psutil
@@ -157,6 +158,8 @@ SCRIPTS = {
 
 @pytest.mark.parametrize("ending", SCRIPTS.values(), ids=SCRIPTS)
 def test_a_script_needs_no_main_guard_and_no_result(tmp_path, corpus, ending):
+    if "Client" in ending and (3, 12) <= sys.version_info < (3, 12, 3):
+        pytest.skip("this Python starts no thread once a script has ended, so its cluster stalls")
     (tmp_path / "script.py").write_text(
         "import distmfcc\n"
         "print('started')\n"

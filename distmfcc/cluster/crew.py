@@ -6,13 +6,12 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
 from distmfcc.cluster import remote
-from distmfcc.crew import POLL_SECONDS, TASKS_IN_FLIGHT, Line, Ready
+from distmfcc.crew import TASKS_IN_FLIGHT, Line, Ready
 from distmfcc.errors import JobError, RunError
 from distmfcc.order import Order
 from distmfcc.plan import Task
@@ -20,6 +19,7 @@ from distmfcc.resources import Share
 from distmfcc.version import __version__
 
 _MAX_LOSSES_OF_A_TASK = 3
+_POLL_SECONDS = 0.01
 _ROLL_CALL_SECONDS = 1.0
 _RESTART_SECONDS = 60.0
 _TEAR_DOWN_SECONDS = 30.0
@@ -63,7 +63,6 @@ class DaskCrew:
         return Ready(self._device, list(names), min(threads), where)
 
     def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
-        ended: SimpleQueue[Future[Any]] = SimpleQueue()
         again: deque[Task] = deque()
         losses: Counter[int] = Counter()
         last_roll_call = time.monotonic()
@@ -72,14 +71,14 @@ class DaskCrew:
             line.check_not_cancelled()
             for address in self._free_places():
                 if again:
-                    self._submit(again.popleft(), address, ended.put)
+                    self._submit(again.popleft(), address)
                 elif upcoming:
-                    self._submit(upcoming, address, ended.put)
+                    self._submit(upcoming, address)
                     upcoming = next(tasks, None)
 
-            with suppress(Empty):
-                future = ended.get(timeout=POLL_SECONDS)
-                if future in self._running and self._succeeded(future):
+            line.cancelled.wait(_POLL_SECONDS)
+            for future in list(self._running):
+                if future.done() and self._succeeded(future):
                     yield self._running.pop(future)
             if time.monotonic() - last_roll_call > _ROLL_CALL_SECONDS:
                 for task in self._call_roll(line):
@@ -199,13 +198,12 @@ class DaskCrew:
         depths, workers = range(TASKS_IN_FLIGHT), sorted(self._enlisted)
         return [address for depth in depths for address in workers if load[address] <= depth]
 
-    def _submit(self, task: Task, address: str, on_end: Callable[[Future[Any]], None]) -> None:
+    def _submit(self, task: Task, address: str) -> None:
         key = f"shard-{task.number}-{uuid.uuid4().hex}"
         future = self._ask(
             self._client.submit, remote.run_task, self._run_id, task, key=key, workers=[address]
         )
         self._running[future] = task, address
-        future.add_done_callback(on_end)
 
     def _succeeded(self, future: Future[Any]) -> bool:
         """False if its worker has gone, which the next roll call deals with."""

@@ -88,7 +88,7 @@ class CpuEngine:
             energy = energy[:, 0::2] + energy[:, 1::2]
         if energy.min() < recipe.floor:
             energy[energy == 0 if recipe.floor_zeros_only else energy < recipe.floor] = recipe.floor
-        return np.log(energy, out=energy)
+        return np.asarray(np.log(energy, out=energy))
 
     def _filtered(self, frames: Floats, window: Floats) -> Any:
         """For power, real and imaginary parts stay apart: there are far fewer to add afterwards."""

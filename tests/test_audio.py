@@ -56,6 +56,11 @@ def frame_start(number, stream=FLAC):
     return stream.index(b"\xff\xf8\xc5\x08" + bytes([number]))
 
 
+def with_frames(*numbers):
+    starts = [*map(frame_start, range(4)), FLAC.rindex(b"\xff\xf8\x75\x08\x04"), len(FLAC)]
+    return FLAC[: starts[0]] + b"".join(FLAC[starts[i] : starts[i + 1]] for i in numbers)
+
+
 def with_flipped_bit(content, at):
     return content[:at] + bytes([content[at] ^ 0x10]) + content[at + 1 :]
 
@@ -102,7 +107,7 @@ WHOLE = {
     "FLAC with zero padding": FLAC + bytes(512),
 }
 
-WITHOUT_A_FRAME = FLAC[: frame_start(2)] + FLAC[frame_start(3) :]
+WITHOUT_A_FRAME = with_frames(0, 1, 3, 4)
 REFUSED = {
     "truncated WAV": (WAV[:-2], "truncated"),
     "WAV header alone": (WAV[:44], "truncated"),
@@ -122,7 +127,15 @@ REFUSED = {
     "FLAC cut in its header": (FLAC[:30], "STREAMINFO"),
     "FLAC with a flipped bit": (with_flipped_bit(FLAC, frame_start(2) + 99), "cannot be decoded"),
     "FLAC with a flipped bit at the end": (with_flipped_bit(FLAC, len(FLAC) - 9), "decod"),
-    "FLAC without a frame": (WITHOUT_A_FRAME, "break off after 8,192"),
+    "FLAC without a frame": (WITHOUT_A_FRAME, "after 8,192 samples a frame is missing"),
+    "FLAC without its first frame": (with_frames(1, 2, 3, 4), "after 0 samples"),
+    "FLAC with a frame twice": (with_frames(0, 1, 1, 2, 3, 4), "after 8,192 samples"),
+    "FLAC with a frame in place of another": (with_frames(0, 1, 1, 3, 4), "after 8,192 samples"),
+    "FLAC with two frames swapped": (with_frames(0, 2, 1, 3, 4), "after 4,096 samples"),
+    "FLAC and WAV joined": (FLAC + WAV, "joined"),
+    "WAV and FLAC joined": (wav(2, after=LIST) + FLAC, "joined"),
+    "joined WAVs with tags": ((ID3V2 + WAV + ID3V1) * 2, "joined"),
+    "joined WAVs from a pipe": (wav(2, 0xFFFFFFFF) * 2, "joined"),
     "FLAC of unknown length without a frame": (flac_declaring(0, WITHOUT_A_FRAME), "is missing"),
     "FLAC that declares too few": (flac_declaring(8192), "frames hold 20,001"),
     "FLAC that declares too many": (flac_declaring(40_000), "truncated"),
@@ -172,8 +185,14 @@ def test_samples_that_spell_a_frame_header(tmp_path):
 def test_a_stereo_flac_without_a_frame(tmp_path):
     stream = encode(STEREO, "FLAC")
     starts = [match.start() for match in re.finditer(rb"\xff\xf8\xc5[\x18\x88\x98\xa8]", stream)]
-    with pytest.raises(ClipError, match="break off after 4,096"):
+    with pytest.raises(ClipError, match="after 4,096 samples"):
         decode(put(tmp_path / "clip.flac", stream[: starts[1]] + stream[starts[2] :]))
+
+
+def test_a_flac_of_thousands_of_frames(tmp_path):
+    samples = np.tile(MONO // 256, 250)
+    content = encode(samples, "FLAC", compression_level=0)  # blocks of 1,152
+    np.testing.assert_array_equal(decode(put(tmp_path / "clip.flac", content)), as_float(samples))
 
 
 @pytest.mark.parametrize("shift", range(-6, 2))

@@ -1,5 +1,7 @@
 """Reads a FLAC or WAV file as mono samples: all of them, or none."""
 
+import errno
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +13,13 @@ from distmfcc.audio.batch import Batch, Encoding
 from distmfcc.audio.file import AudioFile, Header, RepairedFile
 from distmfcc.audio.formats import SIGNATURE_BYTES, container_of
 from distmfcc.audio.samples import find_bad_sample
-from distmfcc.errors import ClipError
+from distmfcc.errors import ClipError, DistmfccError, RunError
 from distmfcc.options import AudioOptions
 
 _HEADER_READERS = {"FLAC": flac.read_header, "WAV": wav.read_header}
 _MIXING_BLOCK_VALUES = 1 << 18
 _READ_ERRORS = (OSError, soundfile.LibsndfileError)
+_SYSTEM_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOTCONN, errno.ETIMEDOUT)
 _TYPE_NAMES = {Encoding.INT16: "int16", Encoding.FLOAT32: "float32"}
 
 
@@ -43,6 +46,7 @@ class Clip:
     """The bytes that it takes in a batch."""
 
     def __init__(self, path: bytes, options: AudioOptions, listed_size: int = 0) -> None:
+        self._path = path
         self._channel = options.channel
         self._file: Any = None
         self._decoder: Any = None
@@ -52,7 +56,7 @@ class Clip:
         except BaseException as error:
             self.__exit__()
             if isinstance(error, _READ_ERRORS):
-                raise _as_clip_error(error) from error
+                raise _explained(error, self._path) from error
             raise
 
     def __enter__(self) -> Self:
@@ -70,7 +74,7 @@ class Clip:
         try:
             count = self._decode(out)
         except _READ_ERRORS as error:
-            raise _as_clip_error(error) from error
+            raise _explained(error, self._path) from error
         if count < self.samples:
             raise ClipError(
                 f"damaged: decoding stopped after {count:,} of {self.samples:,} samples. "
@@ -141,8 +145,14 @@ def _check_wanted(header: Header, options: AudioOptions) -> None:
         )
 
 
-def _as_clip_error(error: Any) -> ClipError:
-    if isinstance(error, OSError):
-        return ClipError(f"cannot be read: {error.strerror}. Check the file or link")
-    reason = error.error_string.removeprefix("Error : ").rstrip(".")
-    return ClipError(f"cannot be decoded: {reason}. Copy or download it again")
+def _explained(error: Any, path: bytes) -> DistmfccError:
+    """A lost mount would fail every clip that is left, so it stops the run instead."""
+    if not isinstance(error, OSError):
+        reason = error.error_string.removeprefix("Error : ").rstrip(".")
+        return ClipError(f"cannot be decoded: {reason}. Copy or download it again")
+    if error.errno in _SYSTEM_FAULTS or not os.path.isdir(os.path.dirname(path)):
+        return RunError(
+            f"Cannot reach {os.fsdecode(path)}: {error.strerror}. Check that the input is in "
+            "place, then run the same job again to go on from here."
+        )
+    return ClipError(f"cannot be read: {error.strerror}. Check the file or link")

@@ -2,10 +2,15 @@
 
 import io
 import os
+import re
 import stat
 from typing import Any, NamedTuple
 
 from distmfcc.errors import ClipError
+
+FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
+_WAV_START = re.compile(rb"WAVE(?:fmt |JUNK|ds64|bext|LIST)")
+_START_BYTES = 8
 
 _WHOLE_FILE_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 16 << 10
@@ -69,6 +74,13 @@ class AudioFile:
                 break
             filled += count
         return filled
+
+    def refuse_second_file(self, offset: int) -> None:
+        """Decoders stop after the first of two joined files, or play the second one's header."""
+        for start in range(offset, self.size, _WHOLE_FILE_BYTES):
+            data = self.read(start, _WHOLE_FILE_BYTES + _START_BYTES)
+            if FLAC_START.search(data) or _WAV_START.search(data):
+                raise ClipError("two files are joined in this one. Split it, or join them with sox")
 
     def start_after_tags(self) -> int:
         """Where the audio container begins. Taggers put ID3v2 in front of any format."""

@@ -1,7 +1,7 @@
 """Checks that a FLAC file's frames add up to the length it declares (RFC 9639).
 
-libsndfile checks each frame's CRC. But it fills a missing frame with zeros, stops silently at a
-declared length that is too short, and cannot read a file that declares none.
+libsndfile checks each frame's CRC. But it fills a missing frame with zeros, takes frames in any
+order, stops silently at a declared length that is too short, and cannot read a file that has none.
 """
 
 import functools
@@ -10,18 +10,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from distmfcc.audio.file import AudioFile, Header, Repair
+from distmfcc.audio.file import FLAC_START, AudioFile, Header, Repair
 from distmfcc.errors import ClipError
 
 _STREAMINFO_END = 42  # the marker, a block header, and 34 bytes
 _FORMAT_FIELDS = slice(18, 26)  # rate: 20 bits, channels: 3, depth: 5, total samples: 36
-_STREAM_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
 _SYNC = re.compile(rb"\xff[\xf8\xf9]")
 _ALL_BUT_STEREO_MODE = 0x0FFFFFFF  # of a frame header's first four bytes, read as little-endian
+_MAX_REGULAR_FRAMES = 4096
 _MAX_METADATA_BLOCKS = 10_000
 _MAX_FRAME_HEADER_BYTES = 16
-_SCAN_BYTES = 4 << 20  # also more than the largest frame
+_SCAN_BYTES = 4 << 20
+_MAX_FRAME_BYTES = 2 << 20  # 65,535 samples of 8 channels of 24 bits, with room to spare
 
 # What the codes in a frame header mean. A rate or depth of 0 stands for the stream's own.
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
@@ -52,7 +54,7 @@ class _Frame(NamedTuple):
 
 def read_header(file: AudioFile, start: int) -> Header:
     head = file.read(start, _STREAMINFO_END)
-    if len(head) < _STREAMINFO_END or not _STREAM_START.match(head):
+    if len(head) < _STREAMINFO_END or not FLAC_START.match(head):
         raise ClipError("damaged FLAC header: STREAMINFO is missing. Restore the file")
     fields = int.from_bytes(head[_FORMAT_FIELDS], "big")
     declared = fields & (1 << 36) - 1
@@ -86,23 +88,27 @@ def _first_frame_offset(file: AudioFile, start: int) -> int:
 
 
 def _count_samples(file: AudioFile, offset: int, stream: _Stream, declared: int) -> int:
-    """Follows the frames from sample 0, each starting where an earlier one ends.
+    """Follows the frames from sample 0, each starting where the last one ends.
 
-    Audio data can look like a frame header by chance, so one that fits nowhere is ignored.
+    Audio data can look like a frame header by chance. So one that is out of place is a fault only
+    if the CRC-16 shows that a frame ends right before it.
     """
-    skipped, offset = _skip_regular_frames(file, offset, stream)
-    reached = {skipped: offset}  # a sample count, and where the frame that completes it starts
-    unplaced = []
-    for at, frame in _frame_headers(file, offset, stream):
-        if frame.fits_stream and frame.first_sample in reached:
-            reached.setdefault(frame.end_sample, at)
-        else:
-            unplaced.append((at, frame))
+    found, last_at = _skip_regular_frames(file, offset, stream)
+    crc, crc_end = 0, last_at
+    for at, frame in _frame_headers(file, last_at, stream):
+        if frame.fits_stream and frame.first_sample == found:
+            found, last_at, crc, crc_end = frame.end_sample, at, 0, at
+        elif at - last_at > _MAX_FRAME_BYTES:
+            break
+        elif frame.fits_stream or not declared:
+            crc, crc_end = _crc16(file.read(crc_end, at - crc_end), crc), at
+            if crc == 0:
+                raise ClipError(
+                    f"damaged FLAC: after {found:,} samples a frame is missing, repeated or of "
+                    "another format. Copy or download it again"
+                )
 
-    found = max(reached)
-    samples = declared or found
-    if _STREAM_START.search(file.read(reached.get(samples, reached[found]), _SCAN_BYTES)):
-        raise ClipError("two FLAC files are joined in this one. Split it, or join them with sox")
+    file.refuse_second_file(last_at)
     if found < declared:
         raise ClipError(
             f"truncated or damaged: the FLAC header declares {declared:,} samples, but its frames "
@@ -113,35 +119,36 @@ def _count_samples(file: AudioFile, offset: int, stream: _Stream, declared: int)
             f"the FLAC header declares {declared:,} samples, but its frames hold {found:,}. "
             "Encode it again"
         )
-    if not declared and any(
-        frame.first_sample == found or (frame.fits_stream and frame.first_sample > found)
-        for at, frame in unplaced
-        if at >= reached[found]
-    ):
-        raise ClipError(
-            f"damaged FLAC: after {found:,} samples a frame is missing or the format changes. "
-            "Restore the file"
-        )
-    return samples
+    return found
 
 
 def _skip_regular_frames(file: AudioFile, offset: int, stream: _Stream) -> tuple[int, int]:
-    """A frame's first sample and offset, such that no frame before it is missing.
+    """A frame's first sample and offset, such that all frames before it are there, in order.
 
-    Usually all full frames start with the same four bytes. If the last of n such frames has the
-    number n - 1, none is missing, and Python need not hold the GIL to look at each.
+    Usually every full frame starts with the same four bytes, and then its number. NumPy checks
+    that much without the GIL, which leaves Python the last two frames.
     """
     data = file.read(offset, _SCAN_BYTES)
-    if not stream.block_size or len(data) < _MAX_FRAME_HEADER_BYTES:
+    if not stream.block_size or not (first := _frame_at(data, 0, stream)):
+        return 0, offset
+    if first != _Frame(0, stream.block_size, fits_stream=True) or len(data) < 8:
         return 0, offset
     words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-    if stream.channels == 2:
-        words = words & _ALL_BUT_STEREO_MODE
-    count, last_at = np.count_nonzero(words == words[0]), data.rfind(data[:3])
-    last = _frame_at(data, last_at, stream) if _SYNC.match(data) else None
-    if last and last.fits_stream and last.first_sample == (count - 1) * stream.block_size:
-        return last.first_sample, offset + last_at
-    return 0, offset
+    heads = words[:-4] & _ALL_BUT_STEREO_MODE if stream.channels == 2 else words[:-4]
+    codes, masks = _coded_numbers()
+    starts = (heads == heads[0]).nonzero()[0][: len(codes)]
+    count = len(starts)
+    in_order = words[starts + 4] & masks[:count] == codes[:count]
+    last = max(0, (count if in_order.all() else int(in_order.argmin())) - 1)
+    return last * stream.block_size, offset + int(starts[last])
+
+
+@functools.cache
+def _coded_numbers() -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """The first frame numbers as little-endian words, and the bits of a word that they take."""
+    coded = [chr(number).encode() for number in range(_MAX_REGULAR_FRAMES)]
+    codes = [int.from_bytes(code, "little") for code in coded]
+    return np.array(codes, "<u4"), np.array([256 ** len(code) - 1 for code in coded], "<u4")
 
 
 def _frame_headers(file: AudioFile, offset: int, stream: _Stream) -> Iterator[tuple[int, _Frame]]:
@@ -153,7 +160,7 @@ def _frame_headers(file: AudioFile, offset: int, stream: _Stream) -> Iterator[tu
 
 
 def _frame_at(data: bytes, at: int, stream: _Stream) -> _Frame | None:
-    if at + 5 > len(data):
+    if at + 5 > len(data) or not _SYNC.match(data, at):
         return None
     end = at + _OTHER_BYTES[data[at + 2]] + _NUMBER_BYTES[data[at + 4]]
     return _parse_frame_header(data[at:end], stream) if end <= len(data) else None
@@ -189,10 +196,24 @@ def _parse_frame_header(header: bytes, stream: _Stream) -> _Frame | None:
     return _Frame(first_sample, first_sample + size, fits_stream)
 
 
-def _crc8(data: bytes) -> int:
-    crc = 0
-    for byte in data:
-        crc ^= byte
+def _crc_table(polynomial: int) -> list[int]:
+    width, table = polynomial.bit_length() - 1, []
+    for byte in range(256):
+        crc = byte << width - 8
         for _ in range(8):
-            crc = crc << 1 ^ (0x107 if crc & 0x80 else 0)
-    return crc
+            crc = crc << 1 ^ (polynomial if crc >> width - 1 else 0)
+        table.append(crc)
+    return table
+
+
+_CRC8, _CRC16 = _crc_table(0x107), _crc_table(0x18005)
+
+
+def _crc8(data: bytes) -> int:
+    return functools.reduce(lambda crc, byte: _CRC8[crc ^ byte], data, 0)
+
+
+def _crc16(data: bytes, crc: int) -> int:
+    return functools.reduce(
+        lambda crc, byte: crc << 8 & 0xFFFF ^ _CRC16[crc >> 8 ^ byte], data, crc
+    )

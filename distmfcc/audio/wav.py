@@ -116,7 +116,8 @@ def _format_and_data(riff: _Riff, offset: int) -> tuple[bytes, _Chunk]:
 
 def _data_size(riff: _Riff, data: _Chunk) -> int:
     available = riff.file.size - data.start
-    if data.size <= available and _is_end_of_audio(riff, riff.after(data.start, data.size), data):
+    riff.file.refuse_second_file(data.start + (0 if _is_placeholder(data.size) else data.size))
+    if data.size <= available and _is_end_of_audio(riff, data):
         return data.size
     if _is_placeholder(data.size):
         return available
@@ -136,21 +137,13 @@ def _is_placeholder(size: int) -> bool:
     return size == 0 or 0x7FFF0000 <= size <= 0x80000000 or 0xFFFF0000 <= size <= 0xFFFFFFFF
 
 
-def _is_end_of_audio(riff: _Riff, offset: int, data: _Chunk) -> bool:
-    """Whether only metadata or padding follows the declared data."""
-    file, found_metadata = riff.file, False
-    for _ in range(_MAX_CHUNKS):
-        chunk = riff.chunk_at(offset)
-        if chunk and chunk.tag == riff.magic and file.read(chunk.start, 4) == b"WAVE":
-            raise ClipError("two WAV files are joined in this one. Split it, or join them with sox")
-        if not chunk or (chunk.start + chunk.size > file.size and chunk.tag not in _USUAL_TAGS):
-            break
-        found_metadata, offset = True, riff.after(chunk.start, chunk.size)
-    rest = file.read(offset, _MAX_TRAILING_ZEROS + 1)
-    if (
-        found_metadata
-        or len(rest) < _CHUNK_HEADER_BYTES
-        or rest.startswith((b"TAG", b"ID3", b"APET"))
-    ):
+def _is_end_of_audio(riff: _Riff, data: _Chunk) -> bool:
+    """Whether what follows the declared data looks like metadata or padding."""
+    offset = riff.after(data.start, data.size)
+    chunk = riff.chunk_at(offset)
+    if chunk and (chunk.start + chunk.size <= riff.file.size or chunk.tag in _USUAL_TAGS):
+        return True
+    rest = riff.file.read(offset, _MAX_TRAILING_ZEROS + 1)
+    if len(rest) < _CHUNK_HEADER_BYTES or rest.startswith((b"TAG", b"ID3", b"APET")):
         return True
     return data.size > 0 and len(rest) <= _MAX_TRAILING_ZEROS and not rest.strip(b"\0")

@@ -1,12 +1,13 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from distmfcc.errors import DistmfccError, JobError
+from distmfcc.errors import JobError, as_user_error
 from distmfcc.version import __version__
 
 TOO_MANY_FAILURES = 1
@@ -71,15 +72,16 @@ def submit(
         run = runs.submit(job, say=display.say)
         display.follow(run)
         report = run.result()
-    except DistmfccError as error:
-        display.say(f"Error: {error}")
+    except Exception as error:  # Python's own status, 1, would mean a readable store
+        display.say(f"Error: {as_user_error(error)}")
         raise typer.Exit(REFUSED if isinstance(error, JobError) else STOPPED_EARLY) from None
     except KeyboardInterrupt:
         if run:
             run.cancel()
         display.say("Interrupted. Run the same command again to go on from here.")
         raise typer.Exit(INTERRUPTED) from None
-    typer.echo(report)
+    with suppress(OSError):
+        typer.echo(report)
     raise typer.Exit(0 if report.ok else TOO_MANY_FAILURES)
 
 

@@ -3,14 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 
 import numpy as np
 
 from distmfcc.crew import Crew, Line, Ready
 from distmfcc.dsp.recipe import build_recipe
-from distmfcc.errors import JobError
+from distmfcc.errors import JobError, StoreError
 from distmfcc.order import Order
 from distmfcc.plan import Plan, costs, make_plan
 from distmfcc.report import Progress, Report, plural
@@ -42,7 +42,7 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
                 plan = make_plan(files, order.fingerprint, len(ready.device_names), ready.threads)
                 builder.begin(asdict(plan))
 
-            tally = _Tally(order, plan)
+            tally = _Tally(order, plan, builder.grid)
             if tally.records:
                 line.say(f"Resuming: {plural(tally.progress.clips, 'clip')} done already")
             show(tally.progress)
@@ -64,19 +64,21 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
 class _Tally:
     """The done records so far, those of earlier runs included, and the progress they amount to."""
 
-    def __init__(self, order: Order, plan: Plan) -> None:
+    def __init__(self, order: Order, plan: Plan, grid: layout.Grid) -> None:
         self._job, self._plan = order.job, plan
         self._task_costs = np.add.reduceat(costs(order.listing.clips.files), plan.bounds[:-1])
         self._total_cost, self._cost_done = int(self._task_costs.sum()), 0
         self.records: dict[int, DoneRecord] = {}
         self.progress = Progress(total_clips=len(order.listing.clips))
         for number in range(len(plan)):
-            if record_path(self._job.output, plan.id, number).exists():
-                self._count(number)
+            with suppress(StoreError):  # a task without a sound record is simply done again
+                record = self._read(number)
+                if record.shards_exist(self._job.output, grid):
+                    self._count(number, record)
         self.at_start, self._started = self.progress, time.monotonic()
 
     def add(self, number: int) -> None:
-        self._count(number)
+        self._count(number, self._read(number))
         now, seconds = self.progress, time.monotonic() - self._started
         self.progress = replace(
             now,
@@ -84,8 +86,10 @@ class _Tally:
             seconds_left=seconds * (1 - now.fraction) / (now.fraction - self.at_start.fraction),
         )
 
-    def _count(self, number: int) -> None:
-        record = DoneRecord.read(record_path(self._job.output, self._plan.id, number))
+    def _read(self, number: int) -> DoneRecord:
+        return DoneRecord.read(record_path(self._job.output, self._plan.id, number))
+
+    def _count(self, number: int, record: DoneRecord) -> None:
         self.records[number] = record
         self._cost_done += int(self._task_costs[number])
         before = self.progress

@@ -54,7 +54,7 @@ class Crew(Protocol):
         """Yields each task once its done record is written, with the name of its worker."""
 
     def close(self) -> None:
-        """When it returns, no task is writing."""
+        """When it returns, no task is running."""
 
 
 class InProcessCrew:

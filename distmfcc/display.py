@@ -1,6 +1,7 @@
 """Shows a run's progress: a bar on a terminal, and plain lines anywhere else."""
 
 import time
+from contextlib import suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -12,14 +13,21 @@ _REFRESH_SECONDS = 0.1
 _LINE_SECONDS = 10.0
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, but a job is worth more than its messages."""
+        self.quiet = True
+
+
 class Display:
     """Writes to standard error, which leaves standard output to the summary."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._console = _Console(stderr=True, markup=False, emoji=False, highlight=False)
 
     def say(self, text: str) -> None:
-        self._console.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
+        with suppress(OSError):
+            self._console.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
 
     def follow(self, run: Run) -> None:
         """Returns when the run has ended."""

@@ -42,13 +42,18 @@ class ClusterOptions(Options):
     batch_mib: float | None = Field(default=None, ge=0.01, le=2048)
     """MiB of audio in a batch. Left out: 16, or less if host or GPU memory is short."""
 
-    dashboard: str | None = Field(default=None, pattern=r"^(.*:)?\d{1,5}$")
+    dashboard: str | None = None
     """A port for Dask's dashboard, on loopback; `host:port` opens it elsewhere. Needs bokeh."""
 
     @field_validator("dashboard", mode="before")
     @classmethod
-    def _port_as_text(cls, value: Any) -> Any:
-        return value if value is None else str(value)
+    def _port_or_off(cls, value: Any) -> str | None:
+        if str(value).lower() in ("none", "off", "no", "false"):
+            return None
+        port = str(value).rpartition(":")[2]
+        if not port.isdecimal() or int(port) > 65535:
+            raise ValueError(f"{value!r} has no port. Write one such as 8787, host:port, or off")
+        return str(value)
 
 
 class InvalidJob(JobError):

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from distmfcc.audio.formats import AUDIO_EXTENSIONS
 from distmfcc.errors import JobError
 from distmfcc.validation import Place, flattened, plain_key
 
@@ -49,6 +50,11 @@ class JobFile:
             raise JobError(
                 f"Cannot read the job file {self._path}: {error.strerror}. {hint}."
             ) from None
+        if self._path.suffix.lower() in AUDIO_EXTENSIONS:
+            raise JobError(
+                f"{self._path} is audio, not a job file. Give each input its own --input, and put "
+                "a glob in quotes."
+            )
         if len(content) > MAX_BYTES:
             raise JobError(
                 f"{self._path} is over {MAX_BYTES >> 10} KiB, too large for a job file. "

@@ -11,7 +11,7 @@ from distmfcc.job import ClusterOptions
 
 MIB = 1 << 20
 MAX_CLIP_BYTES = 2048 * MIB
-"""Of one clip's samples and features together: 17 hours of 16-bit audio at 16 kHz."""
+"""To work on one clip: 14 hours of 16-bit audio at 16 kHz."""
 
 _DEFAULT_BATCH_BYTES = 16 * MIB
 _MAX_DEFAULT_THREADS = 32  # more only wait for the GIL
@@ -62,7 +62,7 @@ def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -
         raise JobError(
             f"cluster.batch_mib: {count} batches of {batch_bytes / MIB:g} MiB do not fit a "
             f"worker's {memory // MIB:,} MiB of {tightest} memory. Lower it to "
-            f"{room[tightest] / MIB:.3g}, or lower cluster.{other_option}."
+            f"{room[tightest] * 100 // MIB / 100:g}, or lower cluster.{other_option}."
         )
     return Limits(batch_bytes, min(MAX_CLIP_BYTES, *(memory // 3 for memory, _ in users.values())))
 

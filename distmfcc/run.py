@@ -92,6 +92,11 @@ def submit(
     """
     if not isinstance(job, Job):
         raise JobError(f"Expected a Job, not {job!r:.60}. Use Job.from_yaml(PATH) or Job(...).")
+    if client is not None and getattr(client, "asynchronous", True):
+        raise JobError(
+            f"client: expected a synchronous Dask client, not {client!r:.60}. "
+            "An address goes in cluster.scheduler."
+        )
     order = accept(job, has_client=client is not None)
     line = Line(say or _to_stderr, threading.Event())
     if order.unused_gpu:

@@ -1,17 +1,17 @@
 """Runs tasks: files in, rows and a done record out. The same code serves every kind of worker.
 
-Each thread of a pool decodes a stretch of a task's files into its own batch, and hands the batch
-to the engine when it is full. The task's own thread only gathers the rows and writes them. So
-reading, upload, kernels, download and writing all overlap. Tasks share the pool, and overlap too.
+Each thread of a pool decodes a stretch of a task's files into its own batch. When that is full, it
+hands the batch to the engine, and the rows to the task's writer. So reading, upload, kernels,
+download and writing all overlap. Tasks share the pool, and overlap too.
 """
 
 import threading
-from collections import deque
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from multiprocessing.pool import AsyncResult, ThreadPool
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +29,28 @@ from distmfcc.sources.clips import Files
 from distmfcc.store.records import DoneRecord, record_path
 from distmfcc.store.writer import FeatureArray, RowWriter
 
+_COPIES_OF_ROWS = 3  # the engine's, and up to two in the writer
 
-@dataclass
-class _Stretch:
-    """What became of some consecutive clips."""
 
-    batches: list[tuple[NDArray[np.float32], NDArray[np.int64]]] = field(default_factory=list)
-    """The rows of each batch, and the samples in each of its clips."""
+@dataclass(frozen=True)
+class _Results:
+    """What has become of a task's clips, by their position in it. Its threads share this."""
+
+    writer: RowWriter
+    samples: NDArray[np.int64]
     failures: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Filling:
+    """A batch that one thread is filling, and the position of each of its clips."""
+
+    batch: Batch
+    positions: list[int] = field(default_factory=list)
+
+    def add(self, clip: Clip, rows: int, position: int) -> None:
+        clip.add_to(self.batch, rows)
+        self.positions.append(position)
 
 
 class Worker:
@@ -56,6 +70,7 @@ class Worker:
         self._per_thread = threading.local()
         self._stopping = threading.Event()
         self._tasks_running = 0
+        self._last_active = time.monotonic()
         self._task_ended = threading.Condition()
         self._pool = pool or ThreadPool(self.threads)
 
@@ -70,10 +85,14 @@ class Worker:
         finally:
             with self._task_ended:
                 self._tasks_running -= 1
+                self._last_active = time.monotonic()
                 self._task_ended.notify_all()
 
+    def idle_seconds(self) -> float:
+        return 0.0 if self._tasks_running else time.monotonic() - self._last_active
+
     def close(self) -> None:
-        """Interrupts running tasks. When it returns, none of them writes any more."""
+        """Interrupts running tasks. When it returns, none of them can record itself as done."""
         with self._task_ended:
             self._stopping.set()
             self._task_ended.wait_for(lambda: self._tasks_running == 0)
@@ -86,56 +105,47 @@ class Worker:
         return FeatureArray(self._job.output)
 
     def _process(self, files: Files, on_all_queued: Callable[[], None]) -> DoneRecord:
-        writer = RowWriter(self._array)
-        stored_samples = [np.empty(0, np.int64)]
-        failures: dict[int, str] = {}
-        queued: deque[AsyncResult[_Stretch]] = deque()
-
-        def gather_until(at_most: int) -> None:
-            while len(queued) > at_most:
-                stretch = queued.popleft().get()
-                failures.update(stretch.failures)
-                for rows, samples in stretch.batches:
-                    writer.add(rows, self._recipe.framing.count(samples))
-                    stored_samples.append(samples)
-
+        results = _Results(RowWriter(self._array, len(files)), np.zeros(len(files), np.int64))
         # FLAC decodes to about twice its size, so a stretch about fills a batch.
         stretches = max(self.threads, int(costs(files).sum()) * 2 // self._limits.batch_bytes)
-        for start, stop in pairwise(balanced_bounds(files, stretches)):
-            gather_until(2 * self.threads)
-            queued.append(self._pool.apply_async(self._read_stretch, (files, range(start, stop))))
+        queued = [
+            self._pool.apply_async(self._read_stretch, (files, range(start, stop), results))
+            for start, stop in pairwise(balanced_bounds(files, stretches))
+        ]
         on_all_queued()
-        gather_until(0)
-        samples = np.concatenate(stored_samples)
-        return DoneRecord(writer.finish(), self._recipe.framing.count(samples), samples, failures)
+        for stretch in queued:
+            stretch.get()
+        failed = list(results.failures)
+        starts, samples = (
+            np.delete(results.writer.finish(), failed),
+            np.delete(results.samples, failed),
+        )
+        return DoneRecord(starts, self._recipe.framing.count(samples), samples, results.failures)
 
-    def _read_stretch(self, files: Files, positions: range) -> _Stretch:
+    def _read_stretch(self, files: Files, positions: range, results: _Results) -> None:
         self._check_not_stopping()
         if not hasattr(self._per_thread, "batch"):
             self._per_thread.batch = self._engine.new_batch()
-        batch: Batch = self._per_thread.batch
-        batch.clear()
-        stretch = _Stretch()
+        filling = _Filling(self._per_thread.batch)
+        filling.batch.clear()
         for position in positions:
             self._check_not_stopping()
+            path, listed_size = files.path(position), files.sizes.item(position)
             try:
-                with Clip(
-                    files.path(position), self._job.audio, files.sizes.item(position)
-                ) as clip:
-                    self._take(clip, batch, stretch)
+                with Clip(path, self._job.audio, listed_size) as clip:
+                    self._take(clip, position, filling, results)
             except ClipError as error:
-                stretch.failures[position] = str(error)
-        self._compute(batch, stretch)
-        return stretch
+                results.failures[position] = str(error)
+        self._compute(filling, results)
 
-    def _take(self, clip: Clip, batch: Batch, stretch: _Stretch) -> None:
+    def _take(self, clip: Clip, position: int, filling: _Filling, results: _Results) -> None:
         rows = self._recipe.framing.count(clip.samples)
-        if not batch.has_room(clip.size, rows):
-            self._compute(batch, stretch)
-        if batch.has_room(clip.size, rows):
-            clip.add_to(batch, rows)
+        if not filling.batch.has_room(clip.size, rows):
+            self._compute(filling, results)
+        if filling.batch.has_room(clip.size, rows):
+            filling.add(clip, rows, position)
             return
-        size = clip.size + rows * self._recipe.dims * FEATURE_BYTES
+        size = clip.size + _COPIES_OF_ROWS * rows * self._recipe.dims * FEATURE_BYTES
         if size > self._long_clips.total:
             hours = clip.samples / self._job.audio.sample_rate / 3600
             raise ClipError(
@@ -144,14 +154,18 @@ class Worker:
             )
         with self._long_clips.borrow(size):
             self._check_not_stopping()
-            own_batch = Batch.for_one_clip(clip.size, rows)
-            clip.add_to(own_batch, rows)
-            self._compute(own_batch, stretch)
+            alone = _Filling(Batch.for_one_clip(clip.size, rows))
+            alone.add(clip, rows, position)
+            self._compute(alone, results)
 
-    def _compute(self, batch: Batch, stretch: _Stretch) -> None:
-        if len(batch):
-            stretch.batches.append((self._engine.compute(batch), batch.clips["samples"].copy()))
-            batch.clear()
+    def _compute(self, filling: _Filling, results: _Results) -> None:
+        if not filling.positions:
+            return
+        samples = results.samples[filling.positions] = filling.batch.clips["samples"]
+        rows = self._engine.compute(filling.batch)
+        results.writer.add(rows, self._recipe.framing.count(samples), filling.positions)
+        filling.batch.clear()
+        filling.positions.clear()
 
     def _check_not_stopping(self) -> None:
         if self._stopping.is_set():

@@ -63,6 +63,7 @@ def test_status_1_when_too_many_clips_fail(tmp_path):
         (["submit"], "Give a job file, or both"),
         (["submit", "gone.yaml"], "Cannot read the job file gone.yaml"),
         (["submit", "audio"], "--input"),
+        ([*FLAGS, "audio/speaker0/0000.wav"], "put a glob in quotes"),
         (["submit", "--input", "gone", "--output", "out"], "there is no file or folder"),
         (["submit", "--input", "audio", "--output", "audio"], "not a distmfcc store"),
         ([*FLAGS, "--preset", "[bold]"], "no preset '[bold]'"),
@@ -93,6 +94,19 @@ def test_a_signal_stops_the_run(tmp_path, number):
             process.send_signal(number)
             assert process.communicate(timeout=60)[1].startswith("Interrupted.")
     assert process.returncode == 130
+
+
+def test_a_job_outlives_whoever_reads_its_messages(tmp_path):
+    corpus = write_corpus(tmp_path / "audio", 2)
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "distmfcc", *FLAGS, "--device", "cpu"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=python_environment(), stdout=writer, stderr=writer
+    )
+    os.close(writer)
+    assert done.returncode == 0
+    assert_holds(distmfcc.open(tmp_path / "out"), corpus)
 
 
 def test_a_terminal_gets_a_bar(tmp_path):

@@ -11,9 +11,10 @@ from distributed import Client, LocalCluster
 
 import distmfcc
 from distmfcc import Job, JobError, plan
+from distmfcc.cluster import remote
 from distmfcc.cluster.connect import connect
 from distmfcc.job import ClusterOptions
-from distmfcc.resources import usable_cores
+from distmfcc.resources import Share, usable_cores
 from tests.support import assert_holds, python_environment, run_job, run_python, write_corpus
 
 LOOPBACK = {
@@ -44,6 +45,13 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return condition()
 
 
 def listening_addresses():
@@ -98,12 +106,47 @@ def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsy
             f"2 workers with {max(1, len(usable_cores()) // 2)} thread" in capsys.readouterr().err
         )
 
-    def leftovers():
-        from distmfcc.cluster import remote
+    assert set(client.run(lambda: len(remote._workers)).values()) == {0}
 
-        return len(remote._workers)
 
-    assert set(client.run(leftovers).values()) == {0}
+def test_a_worker_that_has_lost_its_set_up_is_set_up_again(tmp_path, corpus, client):
+    """As after a restart at the same address."""
+    said = []
+
+    def forget_once_ready(text):
+        if not said:
+            client.run(lambda: remote._workers.clear())
+        said.append(text)
+
+    job = Job(input=tmp_path / "audio", output=tmp_path / "out", cluster={"device": "cpu"})
+    distmfcc.submit(job, client, say=forget_once_ready).result(180)
+    assert "A worker was lost" in said[1]
+    assert_holds(distmfcc.open(job.output), corpus)
+
+
+def test_a_set_up_that_nobody_uses_is_torn_down(client):
+    job = Job(input="/in", output="/out")
+    shares = dict.fromkeys(client.nthreads(), Share(1, 1 << 30))
+    client.run(lambda: setattr(remote, "_ABANDONED_SECONDS", 2))
+    try:
+        client.run(remote.set_up, "abandoned", job, "cpu", shares)
+        assert any(client.run(lambda: len(remote._workers)).values())
+        assert eventually(lambda: not any(client.run(lambda: len(remote._workers)).values()))
+    finally:
+        client.run(
+            lambda seconds: setattr(remote, "_ABANDONED_SECONDS", seconds),
+            remote._ABANDONED_SECONDS,
+        )
+
+
+def test_cancelling_a_run_on_its_own_cluster(tmp_path, corpus):
+    job = Job(input=tmp_path / "audio", output=tmp_path / "out", cluster={"workers": 1})
+    children = set(psutil.Process().children(recursive=True))
+    run = distmfcc.submit(job)
+    run.cancel()
+    with pytest.raises(distmfcc.RunCancelled):
+        run.result(180)
+    assert set(psutil.Process().children(recursive=True)) <= children
 
 
 def test_the_tasks_of_a_killed_worker_go_to_the_others(tmp_path, corpus, client, monkeypatch):
@@ -191,7 +234,4 @@ def test_workers_do_not_outlive_a_killed_script(tmp_path, corpus):
         running = psutil.process_iter(["status"])
         return [p for p in running if p.pid in family and p.info["status"] != psutil.STATUS_ZOMBIE]
 
-    deadline = time.monotonic() + 30
-    while alive() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert not alive()
+    assert eventually(lambda: not alive())

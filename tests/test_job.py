@@ -53,6 +53,7 @@ AS_PEOPLE_SAVE_IT = {
     "hyphen": TYPED.replace("sample_rate", "Sample-Rate"),
     "quoted number": TYPED.replace("8000", '"8000"'),
     "underscore": TYPED.replace("8000", "8_000"),
+    "the default, spelt out": TYPED + "cluster: {dashboard: off}",
     "empty section": TYPED + "cluster:\n  # device: gpu\n",
 }
 
@@ -87,6 +88,7 @@ REFUSALS = [
     (BASE + "features: {frame: {length_ms: 0.025}}", "length_ms: .*in milliseconds"),
     (BASE + "features: {frame: {hop_ms: 160}}", "hop_ms: 160 ms is 2,560 samples"),
     (BASE + "features: {spectrum: {fft_size: 400}}", "fft_size: 400 .*512, 1024"),
+    (BASE + "cluster: {dashboard: on}", "cluster.dashboard: 'on' has no port"),
     (BASE + "Output: other", "line 3: output is already set on line 2"),
     ("input: audio", "output: this option is required"),
     ("input:\noutput: out", "line 1: input: no path"),

@@ -84,7 +84,8 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "corpus/more").symlink_to("../elsewhere")
     (tmp_path / "corpus/loop").symlink_to(".")
     (tmp_path / "corpus/unmounted").symlink_to("../gone")
-    assert ids_of(tmp_path / "corpus") == ["a.wav", "more/b.wav", "unmounted"]
+    for location in ("corpus", "corpus/**/*.wav"):
+        assert ids_of(tmp_path / location) == ["a.wav", "more/b.wav", "unmounted"]
 
 
 def test_the_output_is_not_listed(tmp_path):
@@ -108,7 +109,7 @@ def test_inputs_that_clash_are_refused(tmp_path):
     with pytest.raises(JobError, match=r"train/1\.wav and .*dev/1\.wav .*common folder"):
         ids_of(tmp_path / "train", tmp_path / "dev")
     with pytest.raises(JobError, match="named by two inputs"):
-        ids_of(tmp_path / "dev", tmp_path / "dev")
+        ids_of(tmp_path, tmp_path / "dev")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import distmfcc
 from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, plan, resources, worker
 from distmfcc.engines.base import Capacity
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.store import layout
 from distmfcc.store.records import DoneRecord
 from tests import oracle
 from tests.support import (
@@ -213,6 +214,30 @@ def test_a_cancelled_job_is_unfinished_and_goes_on_later(audio, output, small_ta
     assert 0 < report.hours_computed < report.hours
     assert_holds(store, corpus)
     assert sorted(os.listdir(output)) == ["features", "index-1", "zarr.json"]
+
+
+def test_work_that_is_no_longer_on_disk_is_done_again(audio, output, small_tasks, monkeypatch):
+    corpus = write_corpus(audio, 40)
+    with monkeypatch.context() as patch:
+        patch.setattr("distmfcc.coordinator._commit", lambda *_: 1 / 0)
+        with pytest.raises(RunError, match="ZeroDivisionError"):
+            run_job(audio, output)
+    [first], [second] = output.glob("work/*-0.npz"), output.glob("work/*-1.npz")
+    shard = DoneRecord.read(first).start[0] // layout.Grid.for_dims(12).shard_rows
+    layout.shard_path(output, shard).unlink()
+    second.write_bytes(b"")
+    report, store = run_job(audio, output)
+    assert report.tasks_by_worker.total() == 2
+    assert_holds(store, corpus)
+
+
+def test_an_input_that_goes_away_stops_the_run_and_fails_no_clip(tmp_path, audio, output):
+    corpus = write_corpus(audio, 5)
+    job = Job(input=audio, output=output, cluster={"device": "cpu"})
+    with pytest.raises(RunError, match="Check that the input is in place"):
+        distmfcc.submit(job, say=lambda _: audio.rename(tmp_path / "away")).result()
+    (tmp_path / "away").rename(audio)
+    assert_holds(run_job(audio, output)[1], corpus)
 
 
 def test_a_full_disk_stops_the_run_and_is_no_clips_fault(audio, output, monkeypatch):

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,7 @@ from distributed import Client, Future, KilledWorker
 
 from distmfcc.cluster import remote
 from distmfcc.crew import TASKS_IN_FLIGHT, Line, Ready
-from distmfcc.errors import JobError, RunError
+from distmfcc.errors import DistmfccError, JobError, RunError
 from distmfcc.order import Order
 from distmfcc.plan import Task
 from distmfcc.resources import Share
@@ -43,6 +44,7 @@ class DaskCrew:
         self._running: dict[Future[Any], tuple[Task, str]] = {}
 
     def start(self, line: Line) -> Ready:
+        self._check_scheduler()
         addresses = self._wait_for_workers(line)
         self._survey(addresses)
         if self._device == "auto":
@@ -113,10 +115,14 @@ class DaskCrew:
         return addresses
 
     def _call_roll(self, line: Line) -> list[Task]:
-        """Enlists workers that have joined, and returns the tasks of those that have gone."""
+        """Returns the tasks of workers that have died, and enlists those that have joined."""
         present = self._wait_for_workers(line)
         self._enlisted &= present
         self._surveys = {at: survey for at, survey in self._surveys.items() if at in present}
+        lost = [future for future, (_, at) in self._running.items() if at not in self._enlisted]
+        if lost:
+            line.say("A worker was lost; its tasks will be run again")
+            self._ask(self._client.cancel, lost)
         for address in present - self._enlisted:
             try:
                 self._survey({address})
@@ -124,11 +130,17 @@ class DaskCrew:
             except JobError as error:
                 self._turned_away.add(address)
                 line.say(f"Going on without a new worker. {error}")
-        lost = [future for future, (_, address) in self._running.items() if address not in present]
-        if lost:
-            line.say("A worker was lost; its tasks will be run again")
-            self._client.cancel(lost)
         return [self._running.pop(future)[0] for future in lost]
+
+    def _check_scheduler(self) -> None:
+        """It unpickles every task, so it needs the package too."""
+        try:
+            version = self._ask(self._client.run_on_scheduler, remote.version)
+        except ImportError:
+            version = None
+        if version != __version__:
+            found = f"distmfcc {version}" if version else "no distmfcc"
+            raise JobError(f"The cluster's scheduler has {found}. Install {__version__} there.")
 
     def _survey(self, addresses: set[str]) -> None:
         job, files = self._order.job, self._order.listing.clips.files
@@ -206,20 +218,21 @@ class DaskCrew:
         self._running[future] = task, address
 
     def _succeeded(self, future: Future[Any]) -> bool:
-        """False if its worker has gone, which the next roll call deals with."""
-        _, address = self._running[future]
-        while future.status != "cancelled":
-            try:
-                error = future.result(timeout=_ROLL_CALL_SECONDS)
-            except (TimeoutError, KilledWorker):
-                if address not in self._ask(self._client.nthreads):
-                    return False
-                continue
-            if error is not None:
-                raise error
-            return True
-        self._ask(self._client.nthreads)
-        raise RunError("A task was cancelled from outside. Run the same job again to go on.")
+        """False if its worker has died, which the next roll call deals with."""
+        try:
+            outcome = future.result(timeout=_ROLL_CALL_SECONDS)
+        except KilledWorker:
+            outcome = False
+        except OSError:  # a timeout too: the worker or the scheduler has just gone
+            return False
+        except CancelledError:
+            self._ask(self._client.nthreads)
+            raise RunError("A task was cancelled from outside. Run the job again.") from None
+        if isinstance(outcome, DistmfccError):
+            raise outcome
+        if not outcome:
+            self._enlisted.discard(self._running[future][1])
+        return bool(outcome)
 
 
 def _check_losses(task: Task, losses: int) -> None:

@@ -5,8 +5,10 @@ to say, progress, and last a report or an error. One more byte of input, or the 
 cancels the run.
 """
 
+import logging
 import os
 import pickle
+import signal
 import sys
 import threading
 
@@ -22,6 +24,9 @@ def main() -> None:
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not pass for an event
     cancelled = threading.Event()
+
+    signal.signal(signal.SIGTERM, lambda *_: cancelled.set())
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes as an error
 
     def send(event: object) -> None:
         try:

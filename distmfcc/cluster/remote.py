@@ -11,7 +11,7 @@ from distributed import get_worker, secede
 from distributed.system import MEMORY_LIMIT
 
 from distmfcc.engines.gpu.detect import choose_device
-from distmfcc.errors import DistmfccError, RunCancelled
+from distmfcc.errors import DistmfccError
 from distmfcc.job import Job
 from distmfcc.plan import Task
 from distmfcc.resources import Share, usable_cores
@@ -19,6 +19,8 @@ from distmfcc.version import __version__
 
 if TYPE_CHECKING:
     from distmfcc.worker import Worker
+
+_ABANDONED_SECONDS = 300.0
 
 # By run and by Dask worker: a cluster can serve several jobs, and a process several workers.
 _workers: dict[tuple[str, str], "Worker"] = {}
@@ -54,33 +56,51 @@ def survey(wanted_device: str, paths: list[str], dask_worker: Any) -> Survey:
     )
 
 
+def version() -> str:
+    return __version__
+
+
 def set_up(
     run_id: str, job: Job, device: str, shares: dict[str, Share], dask_worker: Any
 ) -> tuple[str, int] | DistmfccError:
     """The device's name and the threads, or the refusal: raised, Dask would log a traceback."""
     from distmfcc.worker import Worker
 
-    try:
-        worker = Worker(job, device, shares[dask_worker.address])
-    except DistmfccError as error:
-        return error
-    _workers[run_id, dask_worker.address] = worker
-    return worker.device_name, worker.threads
+    key = run_id, dask_worker.address
+    if key not in _workers:
+        try:
+            _workers[key] = Worker(job, device, shares[dask_worker.address])
+        except DistmfccError as error:
+            return error
+        dask_worker.loop.add_callback(_tear_down_if_abandoned, run_id, dask_worker)
+    return _workers[key].device_name, _workers[key].threads
 
 
-def run_task(run_id: str, task: Task) -> DistmfccError | None:
+def run_task(run_id: str, task: Task) -> bool | DistmfccError:
+    """False if this worker is not set up, as after a restart at the same address."""
     worker = _workers.get((run_id, get_worker().address))
     if worker is None:
-        return RunCancelled("The run was over before this task began.")
+        return False
     try:
         # Seceding frees Dask's thread, so tasks overlap even on a worker that has only one.
         worker.run(task, on_all_queued=secede)
     except DistmfccError as error:
         return error
-    return None
+    return True
 
 
 async def tear_down(run_id: str, dask_worker: Any) -> None:
     worker = _workers.pop((run_id, dask_worker.address), None)
     if worker is not None:
         await asyncio.to_thread(worker.close)
+
+
+async def _tear_down_if_abandoned(run_id: str, dask_worker: Any) -> None:
+    """A client that was killed tears nothing down, and a shared cluster lives on."""
+    worker = _workers.get((run_id, dask_worker.address))
+    if worker and worker.idle_seconds() > _ABANDONED_SECONDS:
+        await tear_down(run_id, dask_worker)
+    elif worker:
+        dask_worker.loop.call_later(
+            _ABANDONED_SECONDS / 4, _tear_down_if_abandoned, run_id, dask_worker
+        )

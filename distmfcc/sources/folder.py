@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from distmfcc.audio.formats import AUDIO_EXTENSIONS
 from distmfcc.errors import JobError
 
 MAX_DEPTH = 200
@@ -74,7 +75,9 @@ class FolderWalk:
         for name in sorted(named):
             entry, is_folder = named[name], name.endswith("/")
             now = matched if whole else self._after(matched, entry.name)
-            if not (now if is_folder else len(self._pattern) in now):
+            if not now or not (
+                is_folder or len(self._pattern) in now or _may_be_lost_folder(entry)
+            ):
                 continue
             if name.startswith(".") and not self._asks_for_hidden(matched, entry.name):
                 self._passed_over["hidden folder" if is_folder else "hidden"] += 1
@@ -108,6 +111,12 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # a link that leads in a circle, or to a place closed to this user
         return False
+
+
+def _may_be_lost_folder(entry: os.DirEntry[str]) -> bool:
+    """A dead link may have led to a disk of audio, so it must fail on record."""
+    is_dead = entry.is_symlink() and not os.path.exists(entry.path)
+    return is_dead and os.path.splitext(entry.name)[1].lower() not in AUDIO_EXTENSIONS
 
 
 def _identity(folder: str) -> tuple[int, int]:

@@ -2,17 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distmfcc.audio.file import AudioFile
 from distmfcc.audio.formats import AUDIO_EXTENSIONS, OTHER_EXTENSIONS, SIGNATURE_BYTES, container_of
 from distmfcc.errors import ClipError, JobError
-from distmfcc.sources.clips import ClipCollector, Clips
+from distmfcc.sources.clips import ClipCollector, Clips, Files
 from distmfcc.sources.folder import FolderWalk, split_glob
 
 
@@ -44,7 +46,9 @@ def list_clips(inputs: Sequence[Path], ids: str, output: Path) -> Listing:
             )
         passed_over += others
     clips = collector.finish()
-    _refuse_duplicates(clips, ids)
+    if len(inputs) > 1:
+        _refuse_overlap(clips.files)
+    _refuse_equal_ids(clips, ids)
     return Listing(clips, passed_over)
 
 
@@ -73,19 +77,29 @@ def _size_and_time(entry: os.DirEntry[str]) -> tuple[int, int]:
     return status.st_size, min(max(status.st_mtime_ns, 0), 2**63 - 1)
 
 
-def _refuse_duplicates(clips: Clips, ids: str) -> None:
-    if (clips.ids[:-1] < clips.ids[1:]).all():
+def _refuse_overlap(files: Files) -> None:
+    hashes = np.fromiter((hash(files.path(i)) for i in range(len(files))), np.int64, len(files))
+    for first, second in _repeats(hashes):
+        if files.path(first) == files.path(second):
+            path = os.fsdecode(files.path(first))
+            raise JobError(f"input: {path} is named by two inputs. Remove one of them.")
+
+
+def _refuse_equal_ids(clips: Clips, ids: str) -> None:
+    for pair in _repeats(clips.ids):
+        first, second = (os.fsdecode(clips.files.path(position)) for position in pair)
+        way_out = "Set `ids: path`" if ids == "stem" else "Give their common folder as the input"
+        raise JobError(
+            f"input: {first} and {second} would both have the id {clips.ids[pair[0]]!r}. "
+            f"{way_out}, or rename one."
+        )
+
+
+def _repeats(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """Pairs of positions that hold the same value."""
+    if (values[:-1] < values[1:]).all():
         return
-    order = np.argsort(clips.ids, kind="stable")
-    in_order = clips.ids[order]
-    repeats = np.flatnonzero(in_order[:-1] == in_order[1:])
-    if not len(repeats):
-        return
-    first, second = (os.fsdecode(clips.files.path(i)) for i in order[repeats[0] :][:2])
-    if first == second:
-        raise JobError(f"input: {first} is named by two inputs. Remove one of them.")
-    way_out = "Set `ids: path`" if ids == "stem" else "Give their common folder as the input"
-    raise JobError(
-        f"input: {first} and {second} would both have the id {in_order[repeats[0]]!r}. "
-        f"{way_out}, or rename one."
-    )
+    order = np.argsort(values, kind="stable")
+    in_order = values[order]
+    for rank in np.flatnonzero(in_order[:-1] == in_order[1:]):
+        yield order[rank], order[rank + 1]

@@ -24,7 +24,7 @@ class StoreBuilder:
 
     def __init__(self, store: Path, options: layout.Json, dims: int) -> None:
         self._store = store
-        self._grid = layout.Grid.for_dims(dims)
+        self.grid = layout.Grid.for_dims(dims)
         self._attributes = {
             "format": layout.FORMAT,
             "format_version": layout.FORMAT_VERSION,
@@ -49,29 +49,23 @@ class StoreBuilder:
     ) -> None:
         """Writes the index, then names it in the attributes: that one write finishes the store."""
         store, index = self._store, self._store / _FIRST_INDEX
-        starts, ends = columns["start"], columns["start"] + columns["length"]
+        starts, lengths = columns["start"], columns["length"]
         with write_errors(store):
             write_files(index, _index_files(columns, failures, fingerprint))
             sync_folders(index, store)
-            self._set_rows(int(ends.max(initial=0)))
+            self._set_rows(int((starts + lengths).max(initial=0)))
             attributes = self._attributes | {"index": index.name}
             write_json(store / layout.METADATA, layout.group_metadata(attributes))
-        self._sweep(starts[ends > starts], ends[ends > starts])
+        self._sweep(self.grid.shards_of(starts, lengths))
 
     def _set_rows(self, rows: int) -> None:
-        write_json(self._store / layout.FEATURES / layout.METADATA, self._grid.metadata(rows))
+        write_json(self._store / layout.FEATURES / layout.METADATA, self.grid.metadata(rows))
 
-    def _sweep(self, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
+    def _sweep(self, used: set[int]) -> None:
         """Deletes what interrupted or repeated tasks wrote. The folders stay: they are leases."""
-        leased = leased_shards(self._store)
-        count = max(leased, default=0) + 2
-        begun = np.bincount(starts // self._grid.shard_rows, minlength=count)
-        ended = np.bincount((ends - 1) // self._grid.shard_rows + 1, minlength=count)
-        clips_in_shard = (begun - ended).cumsum()
-        for shard in leased:
-            if not clips_in_shard[shard]:
-                for file in layout.shard_path(self._store, shard).parent.iterdir():
-                    file.unlink(missing_ok=True)
+        for shard in set(leased_shards(self._store)) - used:
+            for file in layout.shard_path(self._store, shard).parent.iterdir():
+                file.unlink(missing_ok=True)
         shutil.rmtree(self._store / layout.WORK, ignore_errors=True)
 
 

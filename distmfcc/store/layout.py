@@ -50,6 +50,13 @@ class Grid:
         shard_rows, dims = chunk_shape(metadata)
         return cls(dims, metadata["codecs"][0]["configuration"]["chunk_shape"][0], shard_rows)
 
+    def shards_of(self, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> set[int]:
+        """The shards that hold rows of these clips."""
+        starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+        first, last = starts // self.shard_rows, (starts + lengths - 1) // self.shard_rows
+        spans = map(range, first[first < last], last[first < last] + 1)
+        return set(np.unique(first).tolist()).union(*spans)
+
     def metadata(self, rows: int) -> Json:
         sharding = {
             "chunk_shape": [self.chunk_rows, self.dims],
@@ -116,6 +123,8 @@ def read_attributes(store: Path) -> Json | None:
     attributes = read_json(store / METADATA).get("attributes")
     if not isinstance(attributes, dict) or attributes.get("format") != FORMAT:
         return None
+    if missing := {"format_version", "library_version", "options"} - set(attributes):
+        raise damaged(store / METADATA, f"it has no {min(missing)}")
     if attributes["format_version"] > FORMAT_VERSION:
         raise StoreError(
             f"{store} has format {attributes['format_version']}, from distmfcc "

@@ -34,9 +34,13 @@ class DoneRecord:
             with np.load(path, allow_pickle=False) as arrays:
                 start, length, samples = arrays["stored"]
                 failures = json.loads(arrays["failures"].tobytes())
-        except (OSError, ValueError, BadZipFile) as error:
+        except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise layout.damaged(path, error) from error
         return cls(start, length, samples, {int(at): reason for at, reason in failures.items()})
+
+    def shards_exist(self, store: Path, grid: layout.Grid) -> bool:
+        shards = grid.shards_of(self.start, self.length)
+        return all(layout.shard_path(store, shard).exists() for shard in shards)
 
 
 def record_path(store: Path, plan_id: str, task: int) -> Path:

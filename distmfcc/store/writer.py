@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from distmfcc.store import layout
 from distmfcc.store.durable import kvstore_spec, sync_folders, write_errors
 
-_SHARDS_PER_LEASE = 4
+_SHARDS_PER_LEASE = 2
 _UNBOUNDED_ROWS = 1 << 50
 
 
@@ -75,43 +75,52 @@ class FeatureArray:
 
 
 class RowWriter:
-    """Takes one task's clips in order, and writes them while the task goes on."""
+    """Takes a task's clips from any thread, in any order, and writes them while the task goes on.
 
-    def __init__(self, array: FeatureArray) -> None:
+    It holds one lease's rows and has one write in flight. Beyond that, `add` waits for the disk.
+    """
+
+    def __init__(self, array: FeatureArray, clips: int) -> None:
         self._array = array
-        self._rows: list[NDArray[np.float32]] = []
-        self._lengths: list[NDArray[np.int64]] = []
-        self._starts = [np.empty(0, np.int64)]
+        self._lease_rows = _SHARDS_PER_LEASE * array.grid.shard_rows
+        self._starts = np.zeros(clips, np.int64)
+        self._lock = threading.Lock()
+        self._held: list[NDArray[np.float32]] = []
+        self._held_positions: list[int] = []
+        self._held_rows = 0
         self._write: Any = None
 
-    def add(self, rows: NDArray[np.float32], lengths: NDArray[np.int64]) -> None:
-        """`rows` are whole clips of these lengths, back to back."""
-        lease_rows = _SHARDS_PER_LEASE * self._array.grid.shard_rows
-        if sum(map(len, self._rows)) + len(rows) > lease_rows:
-            self._flush()
-        self._rows.append(rows)
-        self._lengths.append(lengths)
+    def add(
+        self, rows: NDArray[np.float32], lengths: NDArray[np.int64], positions: list[int]
+    ) -> None:
+        """`rows` are whole clips, back to back, with these lengths and positions in the task."""
+        with self._lock, write_errors(self._array.store):
+            if self._held_rows + len(rows) > self._lease_rows:
+                self._flush()
+            self._starts[positions] = self._held_rows + lengths.cumsum() - lengths
+            self._held.append(rows)
+            self._held_positions += positions
+            self._held_rows += len(rows)
+            if len(rows) > self._lease_rows:  # a long clip's memory is its caller's to account for
+                self._flush()
+                self._wait()
 
     def finish(self) -> NDArray[np.int64]:
-        """Waits until all is on disk, and returns the first row of each clip."""
-        self._flush()
-        self._wait()
-        return np.concatenate(self._starts)
+        """Waits until all is on disk, and returns the first row of each clip that was added."""
+        with self._lock, write_errors(self._array.store):
+            self._flush()
+            self._wait()
+        return self._starts
 
     def _flush(self) -> None:
-        if not self._rows:
-            return
-        rows, lengths = np.concatenate(self._rows), np.concatenate(self._lengths)
-        self._rows, self._lengths = [], []
-        start = 0
-        if len(rows):
+        if self._held_rows:
             self._wait()
-            with write_errors(self._array.store):
-                start, self._write = self._array.start_write(rows)
-        self._starts.append(start + lengths.cumsum() - lengths)
+            rows = np.concatenate(self._held) if len(self._held) > 1 else self._held[0]
+            start, self._write = self._array.start_write(rows)
+            self._starts[self._held_positions] += start
+        self._held, self._held_positions, self._held_rows = [], [], 0
 
     def _wait(self) -> None:
         if self._write is not None:
-            with write_errors(self._array.store):
-                self._write.result()
+            self._write.result()
             self._write = None

@@ -3,6 +3,7 @@
 import platform
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -78,7 +79,8 @@ def _decodes(container: str, samples: NDArray[np.int16]) -> bool:
         path = Path(folder, "clip")
         try:
             soundfile.write(path, np.c_[samples, samples], _RATE, format=container)
-            with Clip(bytes(path), AudioOptions(channel=0)) as clip:
+            with closing(Clip(bytes(path), AudioOptions(channel=0))) as clip:
+                clip.check()
                 clip.add_to(batch, rows=0)
         except (DistmfccError, soundfile.SoundFileError):
             return False

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from multiprocessing.pool import ThreadPool
 
@@ -30,6 +30,12 @@ from distmfcc.store.records import DoneRecord, record_path
 from distmfcc.store.writer import FeatureArray, RowWriter
 
 _COPIES_OF_ROWS = 3  # the engine's, and up to two in the writer
+
+# Checking is Python, so it takes turns anyway. Long turns for few threads keep the interpreter in
+# one core's cache, and spare most of the hand-overs of the GIL.
+_FILES_AT_A_TIME = 16
+_THREADS_CHECKING = 2
+_OPEN_FILES = 256
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class Worker:
             device, self._recipe, self._limits.batch_bytes, job.cluster.streams
         )
         self._long_clips = Budget(self._limits.long_clip_bytes)
+        self._checking = threading.Semaphore(_THREADS_CHECKING)
+        self._group_size = max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // self.threads))
         self._per_thread = threading.local()
         self._stopping = threading.Event()
         self._tasks_running = 0
@@ -128,17 +136,39 @@ class Worker:
             self._per_thread.batch = self._engine.new_batch()
         filling = _Filling(self._per_thread.batch)
         filling.batch.clear()
-        for position in positions:
-            self._check_not_stopping()
-            path, listed_size = files.path(position), files.sizes.item(position)
-            try:
-                with Clip(path, self._job.audio, listed_size) as clip:
-                    self._take(clip, position, filling, results)
-            except ClipError as error:
-                results.failures[position] = str(error)
+        take = partial(self._take, filling, results)
+        for first in range(0, len(positions), self._group_size):
+            self._read_group(files, positions[first : first + self._group_size], results, take)
         self._compute(filling, results)
 
-    def _take(self, clip: Clip, position: int, filling: _Filling, results: _Results) -> None:
+    def _read_group(
+        self, files: Files, positions: range, results: _Results, take: Callable[[Clip, int], None]
+    ) -> None:
+        """Takes a few files through each step together."""
+        clips: dict[int, Clip] = {}
+
+        def for_each(step: Callable[[int], None]) -> None:
+            for position in positions:
+                self._check_not_stopping()
+                try:
+                    if position not in results.failures:
+                        step(position)
+                except ClipError as error:
+                    results.failures[position] = str(error)
+
+        def open_clip(at: int) -> None:
+            clips[at] = Clip(files.path(at), self._job.audio, files.sizes.item(at))
+
+        try:
+            for_each(open_clip)
+            with self._checking:
+                for_each(lambda at: clips[at].check())
+            for_each(lambda at: take(clips[at], at))
+        finally:
+            for clip in clips.values():
+                clip.close()
+
+    def _take(self, filling: _Filling, results: _Results, clip: Clip, position: int) -> None:
         rows = self._recipe.framing.count(clip.samples)
         if not filling.batch.has_room(clip.size, rows):
             self._compute(filling, results)

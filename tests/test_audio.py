@@ -5,6 +5,7 @@ import io
 import os
 import re
 import struct
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -27,7 +28,8 @@ ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
 
 def decode(path, listed_size=None, **options):
     listed_size = path.lstat().st_size if listed_size is None else listed_size
-    with Clip(bytes(path), AudioOptions(**options), listed_size) as clip:
+    with closing(Clip(bytes(path), AudioOptions(**options), listed_size)) as clip:
+        clip.check()
         batch = Batch.for_one_clip(clip.size, rows=0)
         clip.add_to(batch, rows=0)
     samples = batch.data.view(clip.encoding.dtype)

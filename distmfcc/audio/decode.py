@@ -2,7 +2,7 @@
 
 import errno
 import os
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -34,39 +34,47 @@ class _ForwardOnly(soundfile.SoundFile):  # type: ignore[misc]
 
 
 class Clip:
-    """A checked, open file that is ready to give its bytes to a batch. Use it in a `with`.
+    """An open file, to be checked, added to a batch and closed.
 
-    Whatever is wrong with the file raises ClipError. With 16 threads, each handing over of the
-    GIL costs about 30 us, so a clip makes as few system and library calls as it can.
+    Whatever is wrong with the file raises ClipError.
     """
 
     samples: int
     encoding: Encoding
     size: int
-    """The bytes that it takes in a batch."""
+    """The bytes that it takes in a batch. `check` sets these three."""
 
     def __init__(self, path: bytes, options: AudioOptions, listed_size: int = 0) -> None:
         self._path = path
-        self._channel = options.channel
-        self._file: Any = None
+        self._options = options
         self._decoder: Any = None
         try:
             self._file = AudioFile(path, listed_size)
-            self._open(options)
-        except BaseException as error:
-            self.__exit__()
-            if isinstance(error, _READ_ERRORS):
-                raise _explained(error, self._path) from error
-            raise
+        except OSError as error:
+            raise _explained(error, path) from error
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._decoder is not None:
             self._decoder.close()
-        if self._file is not None:
-            self._file.close()
+        self._file.close()
+
+    def check(self) -> None:
+        """This is most of the Python that a clip needs. For a small file it waits for no disk."""
+        try:
+            header = self._header = _read_header(self._file)
+            _check_wanted(header, self._options)
+            if header.raw_int16_offset is None and header.samples != 0:
+                # libsndfile reads a descriptor without the GIL, and closes it even on errors.
+                repaired = header.repair and RepairedFile(self._file, header.repair)
+                self._decoder = _ForwardOnly(repaired or self._file.give_up_descriptor())
+        except _READ_ERRORS as error:
+            raise _explained(error, self._path) from error
+        self.samples = self._decoder.frames if header.samples is None else header.samples
+        if not self.samples:
+            raise ClipError("the file has a header but no samples. Remove it, or make it again")
+        unmixed = header.channels == 1 or self._options.channel != "mix"
+        self.encoding = Encoding.INT16 if header.fits_int16 and unmixed else Encoding.FLOAT32
+        self.size = self.samples * self.encoding.dtype.itemsize
 
     def add_to(self, batch: Batch, rows: int) -> None:
         """The batch must have room. It is unchanged if this raises."""
@@ -86,23 +94,9 @@ class Clip:
             )
         batch.add(self.size, self.samples, self.encoding, rows)
 
-    def _open(self, options: AudioOptions) -> None:
-        header = self._header = _read_header(self._file)
-        _check_wanted(header, options)
-        if header.raw_int16_offset is None and header.samples != 0:
-            # Given a descriptor, libsndfile reads without the GIL, and closes it even on errors.
-            repaired = header.repair and RepairedFile(self._file, header.repair)
-            self._decoder = _ForwardOnly(repaired or self._file.give_up_descriptor())
-        self.samples = self._decoder.frames if header.samples is None else header.samples
-        if not self.samples:
-            raise ClipError("the file has a header but no samples. Remove it, or make it again")
-        unmixed = header.channels == 1 or options.channel != "mix"
-        self.encoding = Encoding.INT16 if header.fits_int16 and unmixed else Encoding.FLOAT32
-        self.size = self.samples * self.encoding.dtype.itemsize
-
     def _decode(self, out: NDArray[Any]) -> int:
         if self._header.raw_int16_offset is not None:
-            return int(self._file.read_into(out, self._header.raw_int16_offset)) // out.itemsize
+            return self._file.read_into(out, self._header.raw_int16_offset) // out.itemsize
         channels, type_name = self._header.channels, _TYPE_NAMES[self.encoding]
         if channels == 1:
             return int(self._decoder.buffer_read_into(out, type_name))
@@ -112,8 +106,8 @@ class Clip:
             if not len(block):
                 break
             with np.errstate(all="ignore"):  # an overflow is reported as a bad sample
-                mixed = self._channel == "mix"
-                mono = sum(block.T) / channels if mixed else block[:, self._channel]
+                wanted = self._options.channel
+                mono = sum(block.T) / channels if wanted == "mix" else block[:, wanted]
             out[done : done + len(block)] = mono
             done += len(block)
         return done

@@ -22,7 +22,7 @@ class AudioFile:
     """Random access to a file's bytes. The last read is kept, and often serves the next."""
 
     def __init__(self, path: bytes, listed_size: int = 0) -> None:
-        """A small file that still has its `listed_size` takes one system call after opening."""
+        """A small file that still has its `listed_size` is read whole, in one system call."""
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         self._kept, self._kept_at, self.size = b"", 0, listed_size

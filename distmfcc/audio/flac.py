@@ -128,19 +128,18 @@ def _skip_regular_frames(file: AudioFile, offset: int, stream: _Stream) -> tuple
     Usually every full frame starts with the same four bytes, and then its number. NumPy checks
     that much without the GIL, which leaves Python the last two frames.
     """
-    data = file.read(offset, _SCAN_BYTES)
-    if not stream.block_size or not (first := _frame_at(data, 0, stream)):
+    data = file.read(0, offset + _SCAN_BYTES)  # from 0, so that a small file is not copied
+    is_regular = _frame_at(data, offset, stream) == (0, stream.block_size, True)
+    if not is_regular or len(data) < offset + 8:
         return 0, offset
-    if first != _Frame(0, stream.block_size, fits_stream=True) or len(data) < 8:
-        return 0, offset
-    words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
+    words = np.ndarray(len(data) - offset - 3, "<u4", data, offset, strides=(1,))
     heads = words[:-4] & _ALL_BUT_STEREO_MODE if stream.channels == 2 else words[:-4]
     codes, masks = _coded_numbers()
     starts = (heads == heads[0]).nonzero()[0][: len(codes)]
     count = len(starts)
-    in_order = words[starts + 4] & masks[:count] == codes[:count]
-    last = max(0, (count if in_order.all() else int(in_order.argmin())) - 1)
-    return last * stream.block_size, offset + int(starts[last])
+    first_wrong = (words[4:][starts] & masks[:count] == codes[:count]).tobytes().find(0)
+    last = max(0, (count if first_wrong < 0 else first_wrong) - 1)
+    return last * stream.block_size, offset + starts.item(last)
 
 
 @functools.cache

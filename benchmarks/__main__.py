@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks import peers, resident
+from benchmarks import interfaces, peers, resident
 from benchmarks.corpus import build_corpus
 from benchmarks.whole_job import time_command
 from distmfcc.engines.gpu.detect import Driver, find_driver
@@ -20,7 +20,7 @@ PEERS = {
     "lhotse": ("Lhotse, CPU, its default MFCC", peers.lhotse_cpu),
     "lhotse-same": ("Lhotse, CPU, the sizes of mfcc-12", peers.lhotse_cpu_same_sizes),
 }
-PARTS = [*OURS, *PEERS, "resident"]
+PARTS = [*OURS, *PEERS, "interfaces", "resident"]
 NEED_A_GPU = {"gpu", "script", "lhotse-gpu", "resident"}
 
 
@@ -65,12 +65,15 @@ def main() -> None:
 
     driver: Driver = in_a_fork(find_driver)
     parts = options.only or [part for part in PARTS if driver.gpus or part not in NEED_A_GPU]
-    whole_jobs = [part for part in parts if part != "resident"]
+    whole_jobs = [part for part in parts if part in OURS | PEERS]
     rows = time_whole_jobs(whole_jobs, options) if whole_jobs else []
     print(f"\n{peers.CORES} cores, {', '.join(gpu.name for gpu in driver.gpus) or 'no GPU'}\n")
     if rows:
         heading = ["| Files to features | Hours | Seconds | x real time |", "| --- " * 4 + "|"]
         print(*heading, *rows, "", sep="\n", flush=True)
+    if "interfaces" in parts:
+        devices = ["cpu", "gpu"] if driver.gpus else ["cpu"]
+        in_a_fork(interfaces.compare, options.speech, options.work, devices)
     if "resident" in parts:
         in_a_fork(resident.compare)
 

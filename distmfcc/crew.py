@@ -65,7 +65,7 @@ class InProcessCrew:
         self._share = Share(len(usable_cores()), psutil.virtual_memory().total)
         self._worker: Worker | None = None
         # Python 3.12.0 to 3.12.2 start no thread once the script has ended, so all start here.
-        self._decoders = ThreadPool(self._share.threads(order.job.cluster))
+        self._decoders = ThreadPool(self._share.threads(order.job.cluster, order.device))
         self._task_threads = ThreadPool(TASKS_IN_FLIGHT)
 
     def start(self, line: Line) -> Ready:

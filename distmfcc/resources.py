@@ -14,7 +14,7 @@ MAX_CLIP_BYTES = 2048 * MIB
 """To work on one clip: 14 hours of 16-bit audio at 16 kHz."""
 
 _DEFAULT_BATCH_BYTES = 16 * MIB
-_MAX_DEFAULT_THREADS = 32  # more only wait for the GIL
+_MAX_DEFAULT_THREADS = {"gpu": 32, "cpu": 6}  # more only wait for the GIL
 _BUFFERS_PER_BATCH = 3  # its bytes, its features, and less than that again in tables or copies
 
 
@@ -25,8 +25,8 @@ class Share:
     cores: int
     memory: int
 
-    def threads(self, options: ClusterOptions) -> int:
-        return options.threads or max(1, min(self.cores, _MAX_DEFAULT_THREADS))
+    def threads(self, options: ClusterOptions, device: str) -> int:
+        return options.threads or max(1, min(self.cores, _MAX_DEFAULT_THREADS[device]))
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def usable_cores() -> set[int]:
 
 def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -> Limits:
     """Batches get at most half of the memory, and long clips at most a third."""
-    users = {"host": (share.memory, share.threads(options))}
+    users = {"host": (share.memory, share.threads(options, "cpu" if gpu_free is None else "gpu"))}
     if gpu_free is not None:
         users["GPU"] = (gpu_free, options.streams)
     room = {

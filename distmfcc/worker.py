@@ -63,11 +63,11 @@ class Worker:
     """Lives as long as a job, so kernels and buffers are set up once."""
 
     def __init__(self, job: Job, device: str, share: Share, pool: ThreadPool | None = None) -> None:
-        """A given `pool` has `share.threads(job.cluster)` threads. It closes with the worker."""
+        """A given `pool` has `share.threads(...)` threads. It closes with the worker."""
         self._job = job
         self._recipe = build_recipe(job.features, job.audio.sample_rate)
         self.device_name, gpu_free = inspect_gpu() if device == "gpu" else ("CPU", None)
-        self.threads = share.threads(job.cluster)
+        self.threads = share.threads(job.cluster, device)
         self._limits = memory_limits(job.cluster, share, gpu_free)
         self._engine = new_engine(
             device, self._recipe, self._limits.batch_bytes, job.cluster.streams

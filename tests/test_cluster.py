@@ -102,9 +102,8 @@ def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsy
         report, store = run_job(tmp_path / "audio", output, given, cluster=settings)
         assert set(report.tasks_by_worker) == set(client.nthreads())
         assert_holds(store, corpus, device)
-        assert (
-            f"2 workers with {max(1, len(usable_cores()) // 2)} thread" in capsys.readouterr().err
-        )
+        threads = Share(len(usable_cores()) // 2, 0).threads(ClusterOptions(), device)
+        assert f"2 workers with {threads} thread" in capsys.readouterr().err
 
     assert set(client.run(lambda: len(remote._workers)).values()) == {0}
 

@@ -6,6 +6,8 @@ import re
 import stat
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from distmfcc.errors import ClipError
 
 FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
@@ -64,12 +66,12 @@ class AudioFile:
 
     def read_into(self, buffer: Any, offset: int) -> int:
         """Fills `buffer` as far as the file goes, and returns the number of bytes."""
-        view, filled = memoryview(buffer).cast("B"), 0
+        view, filled = np.frombuffer(buffer, np.uint8), 0
         if offset >= self._kept_at:
-            kept = memoryview(self._kept)[offset - self._kept_at :][: len(view)]
-            view[: len(kept)], filled = kept, len(kept)
+            kept = np.frombuffer(self._kept, np.uint8)[offset - self._kept_at :][: len(view)]
+            view[: len(kept)], filled = kept, len(kept)  # NumPy copies without the GIL
         while filled < len(view):
-            count = os.preadv(self.descriptor, [view[filled:]], offset + filled)
+            count = os.preadv(self.descriptor, [view[filled:].data], offset + filled)
             if count == 0:
                 break
             filled += count

@@ -17,7 +17,7 @@ _MAX_SPEECH_SAMPLES = 3600 * RATE
 
 
 def build_corpus(speech_folder: Path, folder: Path, hours: float) -> dict[Path, float]:
-    """16-bit mono FLAC, 12.4 s a clip on average. Returns the seconds of each file, in order.
+    """16-bit mono FLAC, 12.3 s a clip on average. Returns the seconds of each file, in order.
 
     Past the first 2,000 the clips are physical copies, so each has pages of its own.
     """

@@ -59,4 +59,4 @@ def balanced_bounds(files: Files, parts: int) -> list[int]:
     cost = costs(files)
     middles = cost.cumsum() - cost / 2
     cuts = np.searchsorted(middles, np.linspace(0, cost.sum(), min(parts, len(files)) + 1))
-    return np.unique(cuts).tolist()  # type: ignore[no-any-return]
+    return sorted(set(cuts.tolist()))

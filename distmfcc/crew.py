@@ -36,7 +36,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Ready:
-    """Workers that have each run the engine once."""
+    """Workers that have each built their engine."""
 
     device: str
     device_names: list[str]

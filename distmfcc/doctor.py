@@ -4,7 +4,6 @@ import platform
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Batch
 from distmfcc.audio.decode import Clip
-from distmfcc.engines.gpu.detect import find_driver, obstacle
+from distmfcc.engines.gpu.detect import find_driver, installed_version, obstacle
 from distmfcc.errors import DistmfccError
 from distmfcc.extraction import extract
 from distmfcc.options import AudioOptions
@@ -34,7 +33,8 @@ def examine(say: Callable[[str], None]) -> bool:
     memory = psutil.virtual_memory().total / _GIB
     say(f"distmfcc:  {__version__}, on Python {platform.python_version()}")
     say(f"Host:      {plural(len(usable_cores()), 'core')}, {memory:.0f} GiB")
-    say(f"Packages:  {', '.join(filter(None, map(_installed, _PACKAGES)))}")
+    packages = [f"{name} {version}" for name in _PACKAGES if (version := installed_version(name))]
+    say(f"Packages:  {', '.join(packages)}")
     decodes = {container: _decodes(container, noise) for container in ("FLAC", "WAV")}
     verdicts = ", ".join(f"{name} {'ok' if ok else 'BROKEN'}" for name, ok in decodes.items())
     say(f"Decoders:  libsndfile {soundfile.__libsndfile_version__}: {verdicts}")
@@ -63,13 +63,6 @@ def examine(say: Callable[[str], None]) -> bool:
     agrees = bool(error <= _TOLERANCE)
     say(f"Kernel:    {'ok' if agrees else 'BROKEN'}: GPU 0 differs from the CPU by {error:.1e}")
     return agrees and all(decodes.values())
-
-
-def _installed(package: str) -> str | None:
-    try:
-        return f"{package} {version(package)}"
-    except PackageNotFoundError:
-        return None
 
 
 def _decodes(container: str, samples: NDArray[np.int16]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import ValidationError, field_validator
+from pydantic import ValidationError
 
 from distmfcc import presets
 from distmfcc.audio.batch import Batch
@@ -26,13 +26,8 @@ _STREAMS = 2
 
 class _Request(Options):
     sample_rate: SampleRate
-    features: FeatureOptions
+    features: presets.ResolvedFeatures
     device: Literal["auto", "gpu", "cpu"]
-
-    @field_validator("features", mode="before")
-    @classmethod
-    def _expand_preset(cls, value: Any) -> Any:
-        return presets.expand(value)
 
 
 def extract(

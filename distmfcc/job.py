@@ -76,7 +76,7 @@ class Job(Options):
     output: Path
     """The folder of the store."""
 
-    features: FeatureOptions = FeatureOptions()
+    features: presets.ResolvedFeatures = FeatureOptions()
     """A preset, or a mapping: `{preset: mfcc-12, ...overrides}`."""
 
     ids: Literal["path", "stem"] = "path"
@@ -135,11 +135,6 @@ class Job(Options):
         if any(part.endswith(".__lock") for part in path.parts) or not str(path).isprintable():
             raise ValueError(f"a store cannot be written at {str(path)!r}. Choose a plainer name")
         return path
-
-    @field_validator("features", mode="before")
-    @classmethod
-    def _expand_preset(cls, value: Any) -> Any:
-        return presets.expand(value)
 
 
 def _below(folder: Path, value: Any) -> Any:

@@ -1,7 +1,9 @@
 """Named sets of feature options."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from distmfcc.options import FeatureOptions
 from distmfcc.validation import did_you_mean, overlaid, with_plain_keys
@@ -14,7 +16,7 @@ Features = str | Mapping[str, Any] | FeatureOptions
 """A preset's name, a mapping `{"preset": name, ...overrides}`, or complete options."""
 
 
-def expand(features: Any) -> Any:
+def _expand(features: Any) -> Any:
     """A preset's name, with or without overrides, as the input of `FeatureOptions`."""
     if features is None or isinstance(features, str):
         features = {"preset": features}
@@ -26,3 +28,7 @@ def expand(features: Any) -> Any:
     if preset is None:
         raise ValueError(f"there is no preset {name!r}. {did_you_mean(name, PRESETS)}")
     return overlaid(preset.model_dump(), overrides)
+
+
+ResolvedFeatures = Annotated[FeatureOptions, BeforeValidator(_expand)]
+"""A field that takes `Features` and holds complete options."""

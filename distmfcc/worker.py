@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from multiprocessing.pool import ThreadPool
 
@@ -136,13 +136,12 @@ class Worker:
             self._per_thread.batch = self._engine.new_batch()
         filling = _Filling(self._per_thread.batch)
         filling.batch.clear()
-        take = partial(self._take, filling, results)
         for first in range(0, len(positions), self._group_size):
-            self._read_group(files, positions[first : first + self._group_size], results, take)
+            self._read_group(files, positions[first : first + self._group_size], filling, results)
         self._compute(filling, results)
 
     def _read_group(
-        self, files: Files, positions: range, results: _Results, take: Callable[[Clip, int], None]
+        self, files: Files, positions: range, filling: _Filling, results: _Results
     ) -> None:
         """Takes a few files through each step together."""
         clips: dict[int, Clip] = {}
@@ -163,12 +162,12 @@ class Worker:
             for_each(open_clip)
             with self._checking:
                 for_each(lambda at: clips[at].check())
-            for_each(lambda at: take(clips[at], at))
+            for_each(lambda at: self._take(clips[at], at, filling, results))
         finally:
             for clip in clips.values():
                 clip.close()
 
-    def _take(self, filling: _Filling, results: _Results, clip: Clip, position: int) -> None:
+    def _take(self, clip: Clip, position: int, filling: _Filling, results: _Results) -> None:
         rows = self._recipe.framing.count(clip.samples)
         if not filling.batch.has_room(clip.size, rows):
             self._compute(filling, results)

@@ -15,7 +15,7 @@ def machine(monkeypatch):
     def pretend(driver, *installed):
         monkeypatch.setattr(detect, "find_driver", lambda: driver)
         monkeypatch.setattr(detect, "find_spec", lambda name: name if name in installed else None)
-        monkeypatch.setattr(detect, "_is_installed", installed.__contains__)
+        monkeypatch.setattr(detect, "installed_version", dict.fromkeys(installed, "1").get)
 
     return pretend
 

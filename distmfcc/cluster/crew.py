@@ -17,6 +17,7 @@ from distmfcc.errors import DistmfccError, JobError, RunError
 from distmfcc.order import Order
 from distmfcc.plan import Task
 from distmfcc.resources import Share
+from distmfcc.store.destination import nearest_existing
 from distmfcc.version import __version__
 
 _MAX_LOSSES_OF_A_TASK = 3
@@ -144,8 +145,7 @@ class DaskCrew:
 
     def _survey(self, addresses: set[str]) -> None:
         job, files = self._order.job, self._order.listing.clips.files
-        above_output = next(path for path in (job.output, *job.output.parents) if path.exists())
-        paths = [os.fsdecode(files.path(0)), str(above_output)]
+        paths = [os.fsdecode(files.path(0)), str(nearest_existing(job.output))]
         self._surveys |= self._on_workers(addresses, remote.survey, self._device, paths)
 
     def _set_up(self, addresses: set[str]) -> list[tuple[str, int]]:

@@ -16,8 +16,8 @@ from distmfcc.engines.base import Capacity
 
 Floats = NDArray[np.float32]
 
-# A block of frames this large stays in the L2 cache. Its odd size keeps the rows of the transposed
-# spectrum out of each other's cache sets.
+# A block of frames this large stays in the L2 cache. Not being a power of two, it keeps the rows of
+# the transposed spectrum out of each other's cache sets.
 _BLOCK_SAMPLES = 124 * 512
 _BLOCKS_PER_STEP = 16  # the other stages touch less memory, and are cheaper in fewer calls
 
@@ -71,11 +71,10 @@ class CpuEngine:
         present = clip[start : start + span].astype(np.float32)
         signal = np.empty(span, np.float32)
         signal[len(present) :] = 0
-        if len(present):
-            factor = np.float32(-self._recipe.preemphasis)
-            signal[0] = factor * clip[start - 1] if start else 0
-            np.multiply(present[:-1], factor, out=signal[1 : len(present)])
-            signal[: len(present)] += present
+        factor = np.float32(-self._recipe.preemphasis)
+        signal[0] = factor * clip[start - 1] if start else 0
+        np.multiply(present[:-1], factor, out=signal[1 : len(present)])
+        signal[: len(present)] += present
         strides = (hop * signal.itemsize, signal.itemsize)
         return np.ndarray((count, length), np.float32, signal, strides=strides)
 

@@ -53,6 +53,11 @@ def inspect_output(output: Path, options: layout.Json, fingerprint: str) -> Foun
     return Found.FINISHED if "index" in attributes else Found.UNFINISHED
 
 
+def nearest_existing(output: Path) -> Path:
+    """The output itself, or the closest thing above it that exists."""
+    return next(path for path in (output, *output.parents) if os.path.lexists(path))
+
+
 @contextmanager
 def locked(output: Path) -> Iterator[None]:
     """Keeps other jobs out of an existing folder. The system lets go if this process dies."""
@@ -87,7 +92,7 @@ def _attributes(output: Path) -> layout.Json | None:
 
 
 def _check_writable(output: Path) -> None:
-    nearest = next(path for path in (output, *output.parents) if os.path.lexists(path))
+    nearest = nearest_existing(output)
     if not nearest.is_dir():
         raise JobError(
             f"output: {nearest} is not a folder, so it cannot hold a store. Choose another."

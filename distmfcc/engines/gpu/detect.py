@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, distribution
+from importlib import metadata
 from importlib.util import find_spec
 
 from distmfcc.errors import JobError
@@ -56,7 +56,7 @@ def obstacle(driver: Driver, for_cluster: bool = False) -> str | None:
         return f"{name} has a driver for CUDA {major}. Upgrade it to one for CUDA 12 or 13."
     runs_13 = major >= 13 and all(gpu.capability >= _OLDEST_FOR_CUDA_13 for gpu in driver.gpus)
     install = f"pip install 'distmfcc[cuda{13 if runs_13 else 12}]'"
-    if not runs_13 and _is_installed("cupy-cuda13x"):
+    if not runs_13 and installed_version("cupy-cuda13x"):
         return (
             f"{name} or its driver is too old for CuPy's CUDA 13 build. "
             f"To use it: pip uninstall cupy-cuda13x && {install}"
@@ -94,9 +94,8 @@ def _describe(cuda: ctypes.CDLL, ordinal: int) -> Gpu:
     return Gpu(name.value.decode(), memory.value, (major.value, minor.value))
 
 
-def _is_installed(package: str) -> bool:
+def installed_version(package: str) -> str | None:
     try:
-        distribution(package)
-    except PackageNotFoundError:
-        return False
-    return True
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

@@ -132,6 +132,10 @@ def test_lengths_around_every_frame_and_tile_edge(new_bench):
     assert_match_oracle(new_bench(changes), [speech(n, 9000) for n in lengths], changes=changes)
 
 
+def test_a_clip_that_the_cpu_engine_takes_in_two_steps(new_bench):
+    assert_match_oracle(new_bench(), [speech(35 * RATE)])
+
+
 def test_four_seconds_have_249_frames_of_12(new_bench):
     assert new_bench().features(speech(4 * RATE))[0].shape == (249, 12)
 

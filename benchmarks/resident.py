@@ -9,10 +9,10 @@ import numpy as np
 
 from benchmarks.corpus import RATE
 from benchmarks.peers import torchaudio_mfcc
-from distmfcc.audio.batch import ALIGNMENT, CLIP_COLUMNS, Encoding
+from distmfcc.audio.batch import CLIP_COLUMNS, Encoding, aligned
 from distmfcc.dsp.recipe import build_recipe
-from distmfcc.engines.base import Capacity
 from distmfcc.engines.gpu.features import FeatureKernels
+from distmfcc.engines.gpu.lane import Lane
 from distmfcc.options import FeatureOptions
 from tests import oracle
 
@@ -42,19 +42,18 @@ def our_frames_per_second(
     columns = np.zeros(clips, CLIP_COLUMNS)
     columns["samples"] = np.random.default_rng(0).uniform(0.5, 1.5, clips) * seconds * rate
     columns["size"], columns["encoding"] = columns["samples"] * encoding.dtype.itemsize, encoding
-    aligned = -(-columns["size"] // ALIGNMENT) * ALIGNMENT
-    columns["offset"] = aligned.cumsum() - aligned
-    noise = cupy.random.default_rng(0).random(int(aligned.sum()) // encoding.dtype.itemsize, "f4")
+    slots = aligned(columns["size"])
+    columns["offset"] = slots.cumsum() - slots
+    noise = cupy.random.default_rng(0).random(int(slots.sum()) // encoding.dtype.itemsize, "f4")
     data = ((noise - 0.5) * (20_000 if encoding is Encoding.INT16 else 1)).astype(encoding.dtype)
     data = data.view(np.uint8)
     cupy.cuda.Device().synchronize()
 
     rows = int(recipe.framing.count(columns["samples"]).sum())
-    kernels, stream = FeatureKernels(card, recipe), card.new_stream()
-    workspace = kernels.new_workspace(Capacity(len(data), clips, rows))
+    kernels, lane = FeatureKernels(card, recipe), Lane(card, largest_kept=len(data))
 
     def run_and_wait() -> Any:
-        out = kernels.launch(stream, workspace, data, columns)
+        out = kernels.launch(lane, data, columns)
         cupy.cuda.Device().synchronize()
         return out
 

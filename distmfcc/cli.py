@@ -46,6 +46,7 @@ def submit(
     preset: Annotated[str | None, typer.Option(help="The features, such as mfcc-12.")] = None,
     device: Annotated[str | None, typer.Option(help="auto, gpu or cpu.")] = None,
     sample_rate: Annotated[int | None, typer.Option(help="The corpus's rate in Hz.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Say where the time went.")] = False,
 ) -> None:
     """Run a job. Options replace those of the job file.
 
@@ -82,6 +83,8 @@ def submit(
         raise typer.Exit(INTERRUPTED) from None
     with suppress(OSError):
         typer.echo(report)
+        if profile and report.profile:
+            typer.echo(report.profile)
     raise typer.Exit(0 if report.ok else TOO_MANY_FAILURES)
 
 

@@ -13,6 +13,7 @@ from distmfcc.dsp.recipe import build_recipe
 from distmfcc.errors import JobError, StoreError
 from distmfcc.order import Order
 from distmfcc.plan import Plan, costs, make_plan
+from distmfcc.profiling import Effort, Profile
 from distmfcc.report import Progress, Report, plural
 from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
@@ -48,16 +49,22 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
             show(tally.progress)
             left = [number for number in range(len(plan)) if number not in tally.records]
             tasks_by_worker: Counter[str] = Counter()
-            for task, worker in crew.run((plan.task(number, files) for number in left), line):
-                tasks_by_worker[worker] += 1
-                tally.add(task.number)
+            effort, started_at = Effort(), time.time()
+            for done in crew.run((plan.task(number, files) for number in left), line):
+                tasks_by_worker[done.worker] += 1
+                effort += done.effort
+                tally.add(done.task.number)
                 show(tally.progress)
+            running = time.time() - started_at
         _commit(builder, order, plan, tally.records)
+    report, start_up = order.report(), started_at - order.submitted_at
     return replace(
-        order.report(),
+        report,
         device=ready.device,
         hours_computed=tally.progress.hours - tally.at_start.hours,
         tasks_by_worker=tasks_by_worker,
+        decoded_on=effort.decoded_on,
+        profile=Profile.of(start_up, running, report.seconds - start_up - running, effort),
     )
 
 

@@ -12,14 +12,15 @@ import psutil
 from distmfcc.errors import RunCancelled
 from distmfcc.order import Order
 from distmfcc.plan import Task
+from distmfcc.profiling import Effort
 from distmfcc.resources import Share, usable_cores
 
 if TYPE_CHECKING:
     from distmfcc.worker import Worker
 
 _POLL_SECONDS = 0.1
-TASKS_IN_FLIGHT = 2
-"""For each worker: the next task is being read while the last is computed and written."""
+TASKS_IN_FLIGHT = {"cpu": 2, "gpu": 4}
+"""For each worker: the next tasks are being read while the last are computed and written."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,21 @@ class Ready:
     where: str
 
 
+@dataclass(frozen=True)
+class Done:
+    """A task whose done record is written."""
+
+    task: Task
+    worker: str
+    effort: Effort
+
+
 class Crew(Protocol):
     def start(self, line: Line) -> Ready:
         """Raises JobError if the workers cannot do this job."""
 
-    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
-        """Yields each task once its done record is written, with the name of its worker."""
+    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[Done]:
+        """Yields the tasks as they end, in any order."""
 
     def close(self) -> None:
         """When it returns, no task is running."""
@@ -66,7 +76,7 @@ class InProcessCrew:
         self._worker: Worker | None = None
         # Python 3.12.0 to 3.12.2 start no thread once the script has ended, so all start here.
         self._decoders = ThreadPool(self._share.threads(order.job.cluster, order.device))
-        self._task_threads = ThreadPool(TASKS_IN_FLIGHT)
+        self._task_threads = ThreadPool(TASKS_IN_FLIGHT[order.device])
 
     def start(self, line: Line) -> Ready:
         from distmfcc.worker import Worker
@@ -75,19 +85,18 @@ class InProcessCrew:
         names = [self._worker.device_name]
         return Ready(self._order.device, names, self._worker.threads, "in this process")
 
-    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
+    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[Done]:
         worker = self._worker
         assert worker is not None
 
-        def run_task(task: Task) -> Task:
-            worker.run(task)
-            return task
+        def run_task(task: Task) -> Done:
+            return Done(task, "this process", worker.run(task))
 
         finished = self._task_threads.imap_unordered(run_task, tasks)
         while True:
             line.check_not_cancelled()
             try:
-                yield finished.next(_POLL_SECONDS), "this process"
+                yield finished.next(_POLL_SECONDS)
             except multiprocessing.TimeoutError:
                 continue
             except StopIteration:

@@ -66,7 +66,7 @@ def examine(say: Callable[[str], None]) -> bool:
 
 
 def _decodes(container: str, samples: NDArray[np.int16]) -> bool:
-    """Whether samples come back whole from a file. Two channels, so that libsndfile does it."""
+    """Whether samples come back whole from a file."""
     batch = Batch.for_one_clip(samples.nbytes, rows=0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "clip")

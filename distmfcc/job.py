@@ -34,13 +34,13 @@ class ClusterOptions(Options):
     """Worker processes to start. Left out: one per GPU or per core, and none for a small job."""
 
     threads: int | None = Field(default=None, ge=1, le=256)
-    """Decoding threads in each worker. Left out, the host's cores are divided among its workers."""
+    """Reading threads in each worker. Left out, the host's cores are divided among its workers."""
 
-    streams: int = Field(default=4, ge=1, le=64)
+    streams: int = Field(default=8, ge=1, le=64)
     """Batches that each worker has on its GPU at once."""
 
     batch_mib: float | None = Field(default=None, ge=0.01, le=2048)
-    """MiB of audio in a batch. Left out: 16, or less if host or GPU memory is short."""
+    """MiB of audio in a batch. Left out: 64 with a GPU and 16 without, or what fits."""
 
     dashboard: str | None = None
     """A port for Dask's dashboard, on loopback; `host:port` opens it elsewhere. Needs bokeh."""

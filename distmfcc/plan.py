@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from distmfcc.sources.clips import Files
 
-_FILE_COST_BYTES = 16 << 10  # opening and checking a file takes as long as decoding this much
-_TASK_BYTES_PER_THREAD = 64 << 20  # about two seconds of decoding
-_MAX_TASK_BYTES = 512 << 20
+FILE_COST_BYTES = 16 << 10  # opening and checking a file takes as long as decoding this much
+_TASK_BYTES_PER_THREAD = 60 << 20  # a GPU's batch, or about two seconds of decoding on the CPU
+_MAX_TASK_BYTES = 1 << 30
 _MIN_TASK_BYTES = 8 << 20
 _TASKS_PER_WORKER = 8  # so that workers of unequal speed still end together
 
@@ -43,7 +43,7 @@ class Plan:
 
 def costs(files: Files) -> NDArray[np.int64]:
     """The work of each clip, in bytes. Headers are not read, and are only hints in any case."""
-    return files.sizes + _FILE_COST_BYTES
+    return files.sizes + FILE_COST_BYTES
 
 
 def make_plan(files: Files, fingerprint: str, workers: int, threads: int) -> Plan:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 
+from distmfcc.profiling import Profile
 from distmfcc.sources.listing import describe_counts
 
 _FAILURES_SHOWN = 5
@@ -62,6 +63,9 @@ class Report:
     hours_computed: float = 0.0
     """By this run."""
     tasks_by_worker: Counter[str] = field(default_factory=Counter)
+    decoded_on: Counter[str] = field(default_factory=Counter)
+    """The clips that this run stored, by where they were decoded: `gpu` or `cpu`."""
+    profile: Profile | None = None
 
     @property
     def ok(self) -> bool:
@@ -81,6 +85,9 @@ class Report:
                 f"Stored {content}, in {self.seconds:,.1f} s on the {self.device.upper()}: "
                 f"{self.times_real_time:,.0f}x real time"
             ]
+        if self.decoded_on:
+            on_gpu, on_cpu = self.decoded_on["gpu"], self.decoded_on["cpu"]
+            lines.append(f"Decoded: {on_gpu:,} on the GPU, {on_cpu:,} on the CPU")
         if self.passed_over:
             count = self.passed_over.total()
             lines.append(f"Passed over: {count:,} ({describe_counts(self.passed_over)})")

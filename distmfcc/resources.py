@@ -13,9 +13,11 @@ MIB = 1 << 20
 MAX_CLIP_BYTES = 2048 * MIB
 """To work on one clip: 14 hours of 16-bit audio at 16 kHz."""
 
-_DEFAULT_BATCH_BYTES = 16 * MIB
+_DEFAULT_BATCH_BYTES = {"gpu": 64 * MIB, "cpu": 16 * MIB}
 _MAX_DEFAULT_THREADS = {"gpu": 32, "cpu": 6}  # more only wait for the GIL
-_BUFFERS_PER_BATCH = 3  # its bytes, its features, and less than that again in tables or copies
+# A batch's bytes, its features, and as much again in tables or copies; on the GPU, its samples too.
+_BUFFERS_PER_BATCH = {"host": 3, "GPU": 6}
+_UNWRITTEN_BATCHES = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Limits:
     long_clip_bytes: int
     """For all the clips that are too long for a batch, together."""
 
+    @property
+    def unwritten_bytes(self) -> int:
+        """Of each task's rows, on their way to disk."""
+        return _UNWRITTEN_BATCHES * self.batch_bytes
+
 
 def usable_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
@@ -44,16 +51,17 @@ def usable_cores() -> set[int]:
 
 def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -> Limits:
     """Batches get at most half of the memory, and long clips at most a third."""
-    users = {"host": (share.memory, share.threads(options, "cpu" if gpu_free is None else "gpu"))}
+    device = "cpu" if gpu_free is None else "gpu"
+    users = {"host": (share.memory, share.threads(options, device))}
     if gpu_free is not None:
         users["GPU"] = (gpu_free, options.streams)
     room = {
-        where: memory // (2 * _BUFFERS_PER_BATCH * count)
+        where: memory // (2 * _BUFFERS_PER_BATCH[where] * count)
         for where, (memory, count) in users.items()
     }
     tightest = min(room, key=room.__getitem__)
     if options.batch_mib is None:
-        batch_bytes = max(MIB // 16, min(_DEFAULT_BATCH_BYTES, room[tightest]))
+        batch_bytes = max(MIB // 16, min(_DEFAULT_BATCH_BYTES[device], room[tightest]))
     else:
         batch_bytes = int(options.batch_mib * MIB)
     if batch_bytes > room[tightest]:

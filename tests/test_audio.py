@@ -5,18 +5,15 @@ import io
 import os
 import re
 import struct
-from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
 import soundfile
 
-from distmfcc.audio import flac
-from distmfcc.audio.batch import Batch
-from distmfcc.audio.decode import Clip
+from distmfcc.audio import flac_frames
 from distmfcc.errors import ClipError
-from distmfcc.options import AudioOptions
+from tests.decoding import decode
 from tests.support import RATE, as_float, encode, put, speech
 
 MONO = speech(20_001)
@@ -24,16 +21,6 @@ STEREO = np.c_[MONO, speech(20_001, start=50_000)]
 WAV, FLAC = encode(MONO), encode(MONO, "FLAC")
 ID3V2 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
 ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
-
-
-def decode(path, listed_size=None, **options):
-    listed_size = path.lstat().st_size if listed_size is None else listed_size
-    with closing(Clip(bytes(path), AudioOptions(**options), listed_size)) as clip:
-        clip.check()
-        batch = Batch.for_one_clip(clip.size, rows=0)
-        clip.add_to(batch, rows=0)
-    samples = batch.data.view(clip.encoding.dtype)
-    return as_float(samples) if samples.dtype == np.int16 else samples
 
 
 def chunk(tag, body, size=None):
@@ -172,6 +159,8 @@ def test_bad_files_are_refused_with_the_reason(tmp_path, content, reason):
 def test_lossy_wav_codecs(tmp_path, subtype):
     content = encode(MONO, subtype=subtype)
     expected, _ = soundfile.read(io.BytesIO(content), dtype="float32")
+    if subtype == "GSM610":  # libsndfile makes a 64th block of the pad byte
+        expected = expected[: 63 * 320]
     np.testing.assert_array_equal(decode(put(tmp_path / "clip.wav", content)), expected)
 
 
@@ -199,8 +188,8 @@ def test_a_flac_of_thousands_of_frames(tmp_path):
 
 @pytest.mark.parametrize("shift", range(-6, 2))
 def test_a_frame_header_across_two_reads(tmp_path, monkeypatch, shift):
-    monkeypatch.setattr(flac, "_skip_regular_frames", lambda file, offset, stream: (0, offset))
-    monkeypatch.setattr(flac, "_SCAN_BYTES", frame_start(1) - frame_start(0) - shift)
+    monkeypatch.setattr(flac_frames, "_skip_regular_frames", lambda file, at, stream: (0, at))
+    monkeypatch.setattr(flac_frames, "_SCAN_BYTES", frame_start(1) - frame_start(0) - shift)
     assert len(decode(put(tmp_path / "clip.flac", FLAC))) == len(MONO)
 
 
@@ -248,7 +237,6 @@ def test_the_flac_testbench_is_exact_or_refused(recordings):
             refused.append(" ".join(path.name.split()[:2]))
             continue
         integers = (np.stack(columns, axis=1) * 2.0 ** (depth - 1)).astype("<i4")
-        pcm = integers.view(np.uint8).reshape(-1, 4)[:, : depth // 8]
+        pcm = integers.view(np.uint8).reshape(-1, 4)[:, : (depth + 7) // 8]
         assert hashlib.md5(pcm.tobytes()).digest() == head[26:42], path.name
-    # 12 bits, 20 bits, and a depth that changes midway.
-    assert refused == ["subset 22", "subset 62", "uncommon 04"]
+    assert refused == ["uncommon 04"]  # its depth changes midway

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from distmfcc.engines.base import Capacity
+from distmfcc.engines.gpu.decoding import decode_source
 from distmfcc.engines.gpu.features import features_source, normalise_source
 from distmfcc.engines.gpu.source import COMPILER_OPTIONS
 from distmfcc.engines.gpu.streams import GpuEngine
@@ -34,6 +35,13 @@ def compile_with_nvrtc(source, architecture):
 def test_nvrtc_compiles_without_warnings(recipe, architecture):
     for source in (features_source(recipe), normalise_source(recipe)):
         assert "warning" not in compile_with_nvrtc(source, architecture)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_nvrtc_compiles_the_decoders_without_warnings_or_a_stack(architecture):
+    log = compile_with_nvrtc(decode_source(), architecture)
+    assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
 
 
 def test_the_default_kernel_keeps_its_arrays_in_registers():

@@ -173,11 +173,11 @@ def test_clips_across_shards_and_leases_survive_the_sweep(tmp_path):
     lengths = np.array([5, 0, shard_rows - 5, 2 * shard_rows + 7, shard_rows, 3])
     clips = [random.random((length, 256), np.float32) for length in lengths]
 
-    abandoned, writer = RowWriter(array, 1), RowWriter(array, 6)
-    abandoned.add(clips[0], lengths[:1], [0])
+    abandoned, writer = RowWriter(array, 1, 0), RowWriter(array, 6, 1 << 24)
+    abandoned.add(clips[0], lengths[:1], np.array([0]))
     assert abandoned.finish().tolist() == [0]
     for number in (4, 1, 0, 3, 5, 2):
-        writer.add(clips[number], lengths[number : number + 1], [number])
+        writer.add(clips[number], lengths[number : number + 1], np.array([number]))
     commit(builder, list("abcdef"), writer.finish(), lengths)
 
     for stored, clip in zip(distmfcc.open(tmp_path), clips, strict=True):
@@ -192,8 +192,8 @@ def test_many_ids_some_with_the_same_hash(tmp_path):
     builder = begin(tmp_path, dims=1)
     ids = ["plumless", *map(str, range(40_000)), "buckeroo"]
     assert id_hash(ids[0]) == id_hash(ids[-1])
-    writer, lengths = RowWriter(FeatureArray(tmp_path), len(ids)), np.ones(len(ids), np.int64)
-    writer.add(np.arange(len(ids), dtype=np.float32)[:, None], lengths, list(range(len(ids))))
+    writer, lengths = RowWriter(FeatureArray(tmp_path), len(ids), 0), np.ones(len(ids), np.int64)
+    writer.add(np.arange(len(ids), dtype=np.float32)[:, None], lengths, np.arange(len(ids)))
     commit(builder, ids, writer.finish(), lengths)
     store = distmfcc.open(tmp_path)
     assert store.ids == zarr.open_array(tmp_path / "index-1/id")[:].tolist() == ids

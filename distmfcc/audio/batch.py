@@ -15,6 +15,10 @@ CLIP_COLUMNS = np.dtype(
 """Where a clip's bytes lie in the buffer, how many mono samples they give, and how."""
 
 
+def aligned(size: Any) -> Any:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
 class Encoding(IntEnum):
     """How a clip's bytes hold its samples. The values must match kernels/batch.cuh."""
 
@@ -90,4 +94,4 @@ class Batch:
         self.rows += rows
 
     def _next_offset(self) -> int:
-        return -(-self._end // ALIGNMENT) * ALIGNMENT
+        return int(aligned(self._end))

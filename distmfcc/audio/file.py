@@ -1,8 +1,7 @@
-"""An open audio file, and what its header says."""
+"""An open audio file, and a view of it with another header."""
 
 import io
 import os
-import re
 import stat
 from typing import Any, NamedTuple
 
@@ -10,14 +9,8 @@ import numpy as np
 
 from distmfcc.errors import ClipError
 
-FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
-_WAV_START = re.compile(rb"WAVE(?:fmt |JUNK|ds64|bext|LIST)")
-_START_BYTES = 8
-
 _WHOLE_FILE_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 16 << 10
-_ID3_HEADER_BYTES = 10
-_MAX_ID3_TAGS = 16
 
 
 class AudioFile:
@@ -41,28 +34,18 @@ class AudioFile:
             raise
 
     def close(self) -> None:
-        if self.descriptor >= 0:
-            os.close(self.give_up_descriptor())
-
-    def give_up_descriptor(self) -> int:
-        """The caller must close it, and this object can read no more."""
-        descriptor, self.descriptor = self.descriptor, -1
-        return descriptor
+        os.close(self.descriptor)
 
     def read(self, offset: int, count: int) -> bytes:
         """Fewer than `count` bytes only at the end of the file."""
-        end = min(offset + count, self.size)
-        if end <= offset:
-            return b""
-        if offset < self._kept_at or end > self._kept_at + len(self._kept):
-            self._kept, self._kept_at = b"", offset
-            wanted = max(end - offset, _READ_AHEAD_BYTES)
-            while len(self._kept) < end - offset:  # some file systems give less than was asked
-                more = os.pread(self.descriptor, wanted, offset + len(self._kept))
-                if not more:
-                    break
-                self._kept += more
-        return self._kept[offset - self._kept_at : end - self._kept_at]
+        start, end = self._keep(offset, count)
+        return self._kept[start:end]
+
+    def find(self, wanted: bytes, offset: int, count: int) -> int:
+        """Where `wanted` first lies in these bytes of the file, or -1."""
+        start, end = self._keep(offset, count)
+        found = self._kept.find(wanted, start, end)
+        return found + self._kept_at if found >= 0 else -1
 
     def read_into(self, buffer: Any, offset: int) -> int:
         """Fills `buffer` as far as the file goes, and returns the number of bytes."""
@@ -77,24 +60,20 @@ class AudioFile:
             filled += count
         return filled
 
-    def refuse_second_file(self, offset: int) -> None:
-        """Decoders stop after the first of two joined files, or play the second one's header."""
-        for start in range(offset, self.size, _WHOLE_FILE_BYTES):
-            data = self.read(start, _WHOLE_FILE_BYTES + _START_BYTES)
-            if FLAC_START.search(data) or _WAV_START.search(data):
-                raise ClipError("two files are joined in this one. Split it, or join them with sox")
-
-    def start_after_tags(self) -> int:
-        """Where the audio container begins. Taggers put ID3v2 in front of any format."""
-        start = 0
-        for _ in range(_MAX_ID3_TAGS):
-            header = self.read(start, _ID3_HEADER_BYTES)
-            if len(header) < _ID3_HEADER_BYTES or not header.startswith(b"ID3"):
-                break
-            body = sum((byte & 0x7F) << 7 * i for i, byte in enumerate(reversed(header[6:])))
-            has_footer = bool(header[5] & 0x10)
-            start += body + _ID3_HEADER_BYTES * (1 + has_footer)
-        return start
+    def _keep(self, offset: int, count: int) -> tuple[int, int]:
+        """Reads these bytes unless they are kept already, and returns their bounds in `_kept`."""
+        end = min(offset + count, self.size)
+        if end <= offset:
+            return 0, 0
+        if offset < self._kept_at or end > self._kept_at + len(self._kept):
+            self._kept, self._kept_at = b"", offset
+            wanted = max(end - offset, _READ_AHEAD_BYTES)
+            while len(self._kept) < end - offset:  # some file systems give less than was asked
+                more = os.pread(self.descriptor, wanted, offset + len(self._kept))
+                if not more:
+                    break
+                self._kept += more
+        return offset - self._kept_at, end - self._kept_at
 
 
 class Repair(NamedTuple):
@@ -103,20 +82,6 @@ class Repair(NamedTuple):
     header: bytes
     start: int
     end: int
-
-
-class Header(NamedTuple):
-    """Facts about a file that have been checked against its bytes."""
-
-    sample_rate: int
-    channels: int
-    samples: int | None
-    """In each channel. None for block codecs, where the decoder counts them."""
-    fits_int16: bool
-    raw_int16_offset: int | None = None
-    """Where the samples start, if they are mono, little-endian and 16-bit already."""
-    repair: Repair | None = None
-    """What libsndfile must read, if it would misread the file itself."""
 
 
 class RepairedFile(io.RawIOBase):

@@ -1,149 +1,178 @@
-"""Checks a WAV file's header against its size.
+"""The header of a RIFF, RIFX or RF64 file, checked against the file's size.
 
 libsndfile reads a truncated file without a word, and an unclosed one as empty.
 """
 
-import re
-import struct
-from typing import Literal, NamedTuple
-
-from distmfcc.audio.file import AudioFile, Header, Repair
-from distmfcc.errors import ClipError
+from distmfcc.audio.envelope import ID3V1, ID3V2, WAV_MARKER, refuse_second_file
+from distmfcc.audio.file import AudioFile, Repair
+from distmfcc.audio.parsing import TAG_BYTES, Codec, Header, number_at, portable, refuse, tag
 
 _PCM, _FLOAT, _A_LAW, _MU_LAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
 _SAMPLE_CODECS = (_PCM, _FLOAT, _A_LAW, _MU_LAW)
 _BLOCK_CODECS = (0x02, 0x11, 0x31)  # Microsoft ADPCM, IMA ADPCM, GSM 6.10
 
+_MAGICS = tuple(map(tag, [b"RIFF", b"RIFX", b"RF64", b"BW64"]))
+_USUAL_TAGS = tuple(map(tag, [b"fmt ", b"data", b"fact", b"LIST", b"id3 ", b"ID3 "]))
+_RIFX, _FORMAT, _DATA, _LONG_SIZES, _APE = map(tag, [b"RIFX", b"fmt ", b"data", b"ds64", b"APET"])
+
 _CHUNK_HEADER_BYTES = 8
 _MAX_CHUNKS = 1_000
 _MAX_FORMAT_BYTES = 1_024
 _MAX_TRAILING_ZEROS = 65_536
-_TAG = re.compile(rb"[ -~]{4}")
-_USUAL_TAGS = (b"fmt ", b"data", b"fact", b"LIST", b"id3 ", b"ID3 ")
 
 
-class _Chunk(NamedTuple):
-    tag: bytes
-    start: int
-    """Of its body."""
-    size: int
+@portable
+def starts_at(file: AudioFile, start: int) -> bool:
+    magic, form = number_at(file, start, TAG_BYTES), number_at(file, start + 8, TAG_BYTES)
+    return magic in _MAGICS and form == WAV_MARKER
 
 
-class _Riff:
-    """The chunks of a RIFF, RIFX or RF64 file."""
-
-    def __init__(self, file: AudioFile, start: int) -> None:
-        self.file = file
-        self.magic = file.read(start, 4)
-        self.byte_order: Literal["big", "little"] = "big" if self.magic == b"RIFX" else "little"
-        self.order = ">" if self.magic == b"RIFX" else "<"
-        self.lacks_padding = False
-
-    def chunk_at(self, offset: int) -> _Chunk | None:
-        header = self.file.read(offset, _CHUNK_HEADER_BYTES)
-        if len(header) < _CHUNK_HEADER_BYTES or not _TAG.match(header):
-            return None
-        size = int.from_bytes(header[4:], self.byte_order)
-        return _Chunk(header[:4], offset + _CHUNK_HEADER_BYTES, size)
-
-    def after(self, start: int, size: int) -> int:
-        """A body of odd size is followed by a pad byte, which some writers forget."""
-        end = start + size
-        if size % 2 and self.file.read(end, 4) in _USUAL_TAGS:
-            self.lacks_padding = True
-            return end
-        return end + size % 2
-
-    def header_for(self, fmt: bytes, data_size: int) -> bytes:
-        def chunk_header(tag: bytes, size: int) -> bytes:
-            return tag + min(size, 0xFFFFFFFF).to_bytes(4, self.byte_order)
-
-        body = b"WAVE" + chunk_header(b"fmt ", len(fmt)) + fmt + bytes(len(fmt) % 2)
-        body += chunk_header(b"data", data_size)
-        magic = b"RIFX" if self.magic == b"RIFX" else b"RIFF"
-        return chunk_header(magic, len(body) + data_size) + body
-
-
+@portable
 def read_header(file: AudioFile, start: int) -> Header:
-    riff = _Riff(file, start)
-    fmt, data = _format_and_data(riff, start + 12)
-    codec, channels, sample_rate, _, block_size, bits = struct.unpack_from(
-        riff.order + "HHIIHH", fmt
-    )
-    if codec == _EXTENSIBLE and len(fmt) >= 28:
-        codec = int.from_bytes(fmt[24:28], riff.byte_order)
-    if codec not in _SAMPLE_CODECS + _BLOCK_CODECS:
-        raise ClipError(f"WAV codec 0x{codec:04X} is not supported. Convert it to FLAC or PCM WAV")
-    sizes_agree = codec in _BLOCK_CODECS or block_size == channels * -(-bits // 8)
-    if not (channels and sample_rate and block_size and sizes_agree):
-        raise ClipError(
-            f"damaged WAV header: {channels} channels of {bits} bits at {sample_rate} Hz, in "
-            f"blocks of {block_size} bytes. Restore the file"
+    big = number_at(file, start, TAG_BYTES) == _RIFX
+    fmt, format_size, data, declared = _format_and_data(file, start + 12, big)
+    kind, channels = number_at(file, fmt, 2, big), number_at(file, fmt + 2, 2, big)
+    sample_rate = number_at(file, fmt + 4, 4, big)
+    block_size, bits = number_at(file, fmt + 12, 2, big), number_at(file, fmt + 14, 2, big)
+    if kind == _EXTENSIBLE and format_size >= 28:
+        kind = number_at(file, fmt + 24, 4, big)
+    if kind not in _SAMPLE_CODECS and kind not in _BLOCK_CODECS:
+        refuse("WAV codec 0x{:04X} is not supported. Convert it to FLAC or PCM WAV", kind)
+    sample_bytes = (bits + 7) // 8
+    sizes_agree = kind in _BLOCK_CODECS or block_size == channels * sample_bytes
+    if min(channels, sample_rate, block_size) == 0 or not sizes_agree:
+        refuse(
+            "damaged WAV header: {} channels of {} bits at {} Hz, in blocks of {} bytes. "
+            "Restore the file",
+            channels,
+            bits,
+            sample_rate,
+            block_size,
         )
 
-    size = _data_size(riff, data)
-    is_raw = (codec, channels, bits, riff.byte_order) == (_PCM, 1, 16, "little")
-    repair = None
-    if start or size != data.size or riff.lacks_padding or riff.magic == b"BW64":
-        repair = Repair(riff.header_for(fmt, size), data.start, data.start + size)
+    size = _data_size(file, data, declared, big)
+    if size < block_size and (size == 0 or kind in _SAMPLE_CODECS):
+        refuse("the file has a header but no samples. Remove it, or make it again")
+    codec = Codec.OTHER_WAV.value
+    if kind == _PCM and bits <= 32:
+        codec = Codec.INTEGERS.value
+    elif kind == _FLOAT and bits in (32, 64):
+        codec = Codec.FLOATS.value
+    samples = size // block_size
+    if kind in _BLOCK_CODECS:  # libsndfile would take an odd size's pad byte for one more block
+        is_known = format_size >= 20 and size % block_size == 0
+        samples *= number_at(file, fmt + 18, 2, big) if is_known else 0
     return Header(
+        codec=codec,
         sample_rate=sample_rate,
         channels=channels,
-        samples=size // block_size if codec in _SAMPLE_CODECS else None,
-        fits_int16=codec != _FLOAT and bits <= 16,
-        raw_int16_offset=data.start if is_raw else None,
-        repair=repair,
+        depth=8 * sample_bytes,
+        samples=samples,
+        start=data,
+        end=data + size,
+        format_start=fmt,
+        format_end=fmt + min(format_size, _MAX_FORMAT_BYTES),
+        big_endian=int(big),
+        smallest_block=0,
+        largest_block=0,
     )
 
 
-def _format_and_data(riff: _Riff, offset: int) -> tuple[bytes, _Chunk]:
-    fmt, long_size = b"", None
+def bare_stream(file: AudioFile, header: Header) -> Repair:
+    """The data behind the format chunk alone, with true sizes."""
+
+    def chunk_header(name: bytes, size: int) -> bytes:
+        return name + min(size, 0xFFFFFFFF).to_bytes(4, "big" if header.big_endian else "little")
+
+    fmt = file.read(header.format_start, header.format_end - header.format_start)
+    size = header.end - header.start
+    body = b"WAVE" + chunk_header(b"fmt ", len(fmt)) + fmt + bytes(len(fmt) % 2)
+    body += chunk_header(b"data", size)
+    magic = b"RIFX" if header.big_endian else b"RIFF"
+    return Repair(chunk_header(magic, len(body) + size) + body, header.start, header.end)
+
+
+@portable
+def _format_and_data(file: AudioFile, offset: int, big: bool) -> tuple[int, int, int, int]:
+    """Where the body of each starts, and its declared size."""
+    fmt, format_size, long_size = 0, 0, -1
     for _ in range(_MAX_CHUNKS):
-        chunk = riff.chunk_at(offset)
-        if chunk is None:
+        name, body = number_at(file, offset, TAG_BYTES), offset + _CHUNK_HEADER_BYTES
+        size = _chunk_size(file, offset, big)
+        if size < 0:
             break
-        if chunk.tag == b"fmt ":
-            fmt = riff.file.read(chunk.start, min(chunk.size, _MAX_FORMAT_BYTES))
-        elif chunk.tag == b"ds64":
-            long_size = int.from_bytes(riff.file.read(chunk.start + 8, 8), "little")
-        elif chunk.tag == b"data" and len(fmt) >= 16:
-            if long_size is not None and chunk.size == 0xFFFFFFFF:
-                chunk = _Chunk(chunk.tag, chunk.start, long_size)
-            return fmt, chunk
-        offset = riff.after(chunk.start, chunk.size)
-    raise ClipError("damaged WAV header: no format chunk followed by data. Restore the file")
+        if name == _FORMAT:
+            fmt, format_size = body, size
+        elif name == _LONG_SIZES:
+            long_size = number_at(file, body + 8, 7, False)
+        elif name == _DATA and format_size >= 16:
+            is_long = long_size >= 0 and size == 0xFFFFFFFF
+            return fmt, format_size, body, long_size if is_long else size
+        offset = _after(file, body, size)
+    refuse("damaged WAV header: no format chunk followed by data. Restore the file")
+    return 0, 0, 0, 0  # the compiler does not know that `refuse` never returns
 
 
-def _data_size(riff: _Riff, data: _Chunk) -> int:
-    available = riff.file.size - data.start
-    riff.file.refuse_second_file(data.start + (0 if _is_placeholder(data.size) else data.size))
-    if data.size <= available and _is_end_of_audio(riff, data):
-        return data.size
-    if _is_placeholder(data.size):
-        return available
-    if data.size > available:
-        raise ClipError(
-            f"truncated: the WAV header declares {data.size:,} bytes of audio, but the file holds "
-            f"{available:,}. Copy or download it again"
+@portable
+def _chunk_size(file: AudioFile, offset: int, big: bool) -> int:
+    """-1 unless a printable tag and a size lie here."""
+    name = number_at(file, offset, TAG_BYTES)
+    for shift in range(0, 8 * TAG_BYTES, 8):
+        if not 0x20 <= name >> shift & 0xFF <= 0x7E:
+            return -1
+    return number_at(file, offset + TAG_BYTES, 4, big)
+
+
+@portable
+def _after(file: AudioFile, body: int, size: int) -> int:
+    """A body of odd size is followed by a pad byte, which some writers forget."""
+    end = body + size
+    return end + 1 if size % 2 and number_at(file, end, TAG_BYTES) not in _USUAL_TAGS else end
+
+
+@portable
+def _data_size(file: AudioFile, data: int, declared: int, big: bool) -> int:
+    available = file.size - data
+    refuse_second_file(file, data + (0 if _is_placeholder(declared) else declared))
+    if declared <= available and _is_end_of_audio(file, data, declared, big):
+        return declared
+    if declared > available and not _is_placeholder(declared):
+        refuse(
+            "truncated: the WAV header declares {:,} bytes of audio, but the file holds {:,}. "
+            "Copy or download it again",
+            declared,
+            available,
         )
-    raise ClipError(
-        f"the WAV header declares {data.size:,} bytes of audio, but {available - data.size:,} more "
-        "follow that are not metadata. Save it again with a right header"
-    )
+    if not _is_placeholder(declared):
+        refuse(
+            "the WAV header declares {:,} bytes of audio, but {:,} more follow that are not "
+            "metadata. Save it again with a right header",
+            declared,
+            available - declared,
+        )
+    return available
 
 
+@portable
 def _is_placeholder(size: int) -> bool:
     """A writer that cannot seek back leaves 0, or about 2 or 4 GiB rounded to its block size."""
     return size == 0 or 0x7FFF0000 <= size <= 0x80000000 or 0xFFFF0000 <= size <= 0xFFFFFFFF
 
 
-def _is_end_of_audio(riff: _Riff, data: _Chunk) -> bool:
+@portable
+def _is_end_of_audio(file: AudioFile, data: int, declared: int, big: bool) -> bool:
     """Whether what follows the declared data looks like metadata or padding."""
-    offset = riff.after(data.start, data.size)
-    chunk = riff.chunk_at(offset)
-    if chunk and (chunk.start + chunk.size <= riff.file.size or chunk.tag in _USUAL_TAGS):
+    offset = _after(file, data, declared)
+    left = file.size - offset
+    if left < _CHUNK_HEADER_BYTES:
         return True
-    rest = riff.file.read(offset, _MAX_TRAILING_ZEROS + 1)
-    if len(rest) < _CHUNK_HEADER_BYTES or rest.startswith((b"TAG", b"ID3", b"APET")):
+    name, size = number_at(file, offset, TAG_BYTES), _chunk_size(file, offset, big)
+    if 0 <= size <= left - _CHUNK_HEADER_BYTES or name in _USUAL_TAGS:
         return True
-    return data.size > 0 and len(rest) <= _MAX_TRAILING_ZEROS and not rest.strip(b"\0")
+    if name == _APE or name >> 8 in (ID3V1, ID3V2):
+        return True
+    if declared == 0 or left > _MAX_TRAILING_ZEROS:
+        return False
+    while offset < file.size and number_at(file, offset, min(7, file.size - offset)) == 0:
+        offset += 7
+    return offset >= file.size

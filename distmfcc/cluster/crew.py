@@ -12,10 +12,11 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from distmfcc.cluster import remote
-from distmfcc.crew import TASKS_IN_FLIGHT, Line, Ready
+from distmfcc.crew import TASKS_IN_FLIGHT, Done, Line, Ready
 from distmfcc.errors import DistmfccError, JobError, RunError
 from distmfcc.order import Order
 from distmfcc.plan import Task
+from distmfcc.profiling import Effort
 from distmfcc.resources import Share
 from distmfcc.store.destination import nearest_existing
 from distmfcc.version import __version__
@@ -65,7 +66,7 @@ class DaskCrew:
             where += f"; dashboard: {self._client.dashboard_link}"
         return Ready(self._device, list(names), min(threads), where)
 
-    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[tuple[Task, str]]:
+    def run(self, tasks: Iterator[Task], line: Line) -> Iterator[Done]:
         again: deque[Task] = deque()
         losses: Counter[int] = Counter()
         last_roll_call = time.monotonic()
@@ -81,8 +82,8 @@ class DaskCrew:
 
             line.cancelled.wait(_POLL_SECONDS)
             for future in list(self._running):
-                if future.done() and self._succeeded(future):
-                    yield self._running.pop(future)
+                if future.done() and (effort := self._effort_of(future)):
+                    yield Done(*self._running.pop(future), effort)
             if time.monotonic() - last_roll_call > _ROLL_CALL_SECONDS:
                 for task in self._call_roll(line):
                     losses[task.number] += 1
@@ -207,7 +208,7 @@ class DaskCrew:
     def _free_places(self) -> list[str]:
         """Every worker's first place comes before any worker's second."""
         load = Counter(address for _, address in self._running.values())
-        depths, workers = range(TASKS_IN_FLIGHT), sorted(self._enlisted)
+        depths, workers = range(TASKS_IN_FLIGHT[self._device]), sorted(self._enlisted)
         return [address for depth in depths for address in workers if load[address] <= depth]
 
     def _submit(self, task: Task, address: str) -> None:
@@ -217,14 +218,14 @@ class DaskCrew:
         )
         self._running[future] = task, address
 
-    def _succeeded(self, future: Future[Any]) -> bool:
-        """False if its worker has died, which the next roll call deals with."""
+    def _effort_of(self, future: Future[Any]) -> Effort | None:
+        """None if its worker has died, which the next roll call deals with."""
         try:
-            outcome = future.result(timeout=_ROLL_CALL_SECONDS)
+            outcome: Effort | DistmfccError | None = future.result(timeout=_ROLL_CALL_SECONDS)
         except KilledWorker:
-            outcome = False
+            outcome = None
         except OSError:  # a timeout too: the worker or the scheduler has just gone
-            return False
+            return None
         except CancelledError:
             self._ask(self._client.nthreads)
             raise RunError("A task was cancelled from outside. Run the job again.") from None
@@ -232,7 +233,7 @@ class DaskCrew:
             raise outcome
         if not outcome:
             self._enlisted.discard(self._running[future][1])
-        return bool(outcome)
+        return outcome
 
 
 def _check_losses(task: Task, losses: int) -> None:

@@ -14,6 +14,7 @@ from distmfcc.engines.gpu.detect import choose_device
 from distmfcc.errors import DistmfccError
 from distmfcc.job import Job
 from distmfcc.plan import Task
+from distmfcc.profiling import Effort
 from distmfcc.resources import Share, usable_cores
 from distmfcc.version import __version__
 
@@ -76,17 +77,16 @@ def set_up(
     return _workers[key].device_name, _workers[key].threads
 
 
-def run_task(run_id: str, task: Task) -> bool | DistmfccError:
-    """False if this worker is not set up, as after a restart at the same address."""
+def run_task(run_id: str, task: Task) -> Effort | DistmfccError | None:
+    """None if this worker is not set up, as after a restart at the same address."""
     worker = _workers.get((run_id, get_worker().address))
     if worker is None:
-        return False
+        return None
     try:
         # Seceding frees Dask's thread, so tasks overlap even on a worker that has only one.
-        worker.run(task, on_all_queued=secede)
+        return worker.run(task, on_all_queued=secede)
     except DistmfccError as error:
         return error
-    return True
 
 
 async def tear_down(run_id: str, dask_worker: Any) -> None:

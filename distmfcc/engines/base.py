@@ -12,6 +12,7 @@ from distmfcc.dsp.recipe import Recipe
 FEATURE_BYTES = np.dtype(np.float32).itemsize
 
 _SMALLEST_USUAL_CLIP_BYTES = 4096
+_ROOM_TO_DECODE = 2.5  # FLAC speech decodes to about twice its size
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,17 @@ class Capacity:
     size: int
     clips: int
     rows: int
+    decoded_size: int
+    decoded_rows: int
+    """These two are for what a batch of files becomes on the GPU, in one go."""
 
     @classmethod
     def of(cls, size: int, recipe: Recipe) -> "Capacity":
         """Room for `size` bytes of 16-bit samples, but never more bytes of features than that."""
         clips = 1 + size // _SMALLEST_USUAL_CLIP_BYTES
-        rows = min(size // (2 * recipe.framing.hop) + clips, size // (FEATURE_BYTES * recipe.dims))
-        return cls(size, clips, rows)
+        most_rows = size // (FEATURE_BYTES * recipe.dims)
+        rows = min(size // (2 * recipe.framing.hop) + clips, most_rows)
+        return cls(size, clips, rows, int(size * _ROOM_TO_DECODE), most_rows)
 
 
 class Engine(Protocol):

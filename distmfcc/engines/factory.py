@@ -17,7 +17,7 @@ def new_engine(device: str, recipe: Recipe, batch_bytes: int, streams: int) -> E
         from distmfcc.engines.cpu import CpuEngine
 
         return CpuEngine(recipe, capacity)
-    with _starting_gpu():
+    with starting_gpu():
         from distmfcc.engines.gpu.card import Card
         from distmfcc.engines.gpu.streams import GpuEngine
 
@@ -29,7 +29,7 @@ def new_engine(device: str, recipe: Recipe, batch_bytes: int, streams: int) -> E
 
 def inspect_gpu() -> tuple[str, int]:
     """The name of this process's GPU, and its free bytes."""
-    with _starting_gpu():
+    with starting_gpu():
         from distmfcc.engines.gpu.card import Card
 
         card = Card()
@@ -41,7 +41,7 @@ def _one_silent_frame(recipe: Recipe) -> Batch:
 
 
 @contextmanager
-def _starting_gpu() -> Iterator[None]:
+def starting_gpu() -> Iterator[None]:
     try:
         yield
     except DistmfccError:

@@ -6,8 +6,9 @@ overlap and differ, so no row has a planned place: a writer leases whole shards 
 
 import os
 import threading
+from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorstore
@@ -42,7 +43,6 @@ class Leases:
                 except FileExistsError:
                     first = self._next + 1
                 self._next += 1
-        sync_folders(self._folder)
         return first
 
 
@@ -74,53 +74,71 @@ class FeatureArray:
         return start, place.write(rows, can_reference_source_data_indefinitely=True)
 
 
+class _Clips(NamedTuple):
+    rows: NDArray[np.float32]
+    lengths: NDArray[np.int64]
+    positions: NDArray[np.int64]
+
+
 class RowWriter:
     """Takes a task's clips from any thread, in any order, and writes them while the task goes on.
 
-    It holds one lease's rows and has one write in flight. Beyond that, `add` waits for the disk.
+    Small batches are gathered into one lease, and a large one is written as it is. `add` waits for
+    the disk only when more than `unwritten_bytes` are on their way to it.
     """
 
-    def __init__(self, array: FeatureArray, clips: int) -> None:
+    def __init__(self, array: FeatureArray, clips: int, unwritten_bytes: int) -> None:
         self._array = array
         self._lease_rows = _SHARDS_PER_LEASE * array.grid.shard_rows
+        self._large_rows = array.grid.shard_rows // 4
+        self._unwritten_bytes = unwritten_bytes
         self._starts = np.zeros(clips, np.int64)
         self._lock = threading.Lock()
-        self._held: list[NDArray[np.float32]] = []
-        self._held_positions: list[int] = []
-        self._held_rows = 0
-        self._write: Any = None
+        self._held: list[_Clips] = []
+        self._writes: deque[tuple[Any, int]] = deque()
 
     def add(
-        self, rows: NDArray[np.float32], lengths: NDArray[np.int64], positions: list[int]
+        self, rows: NDArray[np.float32], lengths: NDArray[np.int64], positions: NDArray[np.int64]
     ) -> None:
         """`rows` are whole clips, back to back, with these lengths and positions in the task."""
-        with self._lock, write_errors(self._array.store):
-            if self._held_rows + len(rows) > self._lease_rows:
-                self._flush()
-            self._starts[positions] = self._held_rows + lengths.cumsum() - lengths
-            self._held.append(rows)
-            self._held_positions += positions
-            self._held_rows += len(rows)
-            if len(rows) > self._lease_rows:  # a long clip's memory is its caller's to account for
-                self._flush()
-                self._wait()
+        ready = [_Clips(rows, lengths, positions)]
+        if len(rows) < self._large_rows:
+            with self._lock:
+                if sum(len(each.rows) for each in self._held) + len(rows) <= self._lease_rows:
+                    self._held += ready
+                    return
+                ready, self._held = self._held, ready
+        self._write(ready, leaving=self._unwritten_bytes)
 
     def finish(self) -> NDArray[np.int64]:
         """Waits until all is on disk, and returns the first row of each clip that was added."""
-        with self._lock, write_errors(self._array.store):
-            self._flush()
-            self._wait()
+        self._write(self._held, leaving=0)
+        self._held = []
+        with write_errors(self._array.store):
+            sync_folders(self._array.store / layout.SHARDS)  # the leases
         return self._starts
 
-    def _flush(self) -> None:
-        if self._held_rows:
-            self._wait()
-            rows = np.concatenate(self._held) if len(self._held) > 1 else self._held[0]
-            start, self._write = self._array.start_write(rows)
-            self._starts[self._held_positions] += start
-        self._held, self._held_positions, self._held_rows = [], [], 0
+    def _write(self, parts: list[_Clips], leaving: int) -> None:
+        with write_errors(self._array.store):
+            if any(len(part.rows) for part in parts):
+                rows, lengths, positions = (
+                    np.concatenate(column) if len(column) > 1 else column[0]
+                    for column in zip(*parts, strict=True)
+                )
+                start, write = self._array.start_write(rows)
+                self._starts[positions] = start + lengths.cumsum() - lengths
+                with self._lock:
+                    self._writes.append((write, rows.nbytes))
+            while oldest := self._oldest_write(leaving):
+                oldest[0].result()
+                with self._lock:
+                    if self._writes and self._writes[0] is oldest:
+                        self._writes.popleft()
 
-    def _wait(self) -> None:
-        if self._write is not None:
-            self._write.result()
-            self._write = None
+    def _oldest_write(self, leaving: int) -> tuple[Any, int] | None:
+        """One to collect, because it is done or because too much is unwritten."""
+        with self._lock:
+            is_too_much = sum(size for _, size in self._writes) > leaving
+            if is_too_much or (self._writes and self._writes[0][0].done()):
+                return self._writes[0]
+        return None

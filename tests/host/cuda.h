@@ -1,5 +1,6 @@
 // The part of CUDA that the kernels use, for a host compiler.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #define __global__
@@ -12,8 +13,23 @@
 // CUDA's alignments, so that UBSan reports a load that the GPU would refuse.
 struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 using std::min;
+
+inline int __clz(int x) { return std::countl_zero((unsigned)x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __popc(unsigned x) { return std::popcount(x); }
+inline int __float_as_int(float x) { return std::bit_cast<int>(x); }
+inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
+inline double __longlong_as_double(long long x) { return std::bit_cast<double>(x); }
+
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
+  const unsigned long long bytes = (unsigned long long)y << 32 | x;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
+  return result;
+}
 
 struct Dimension { unsigned x; };
 inline Dimension threadIdx, blockIdx, blockDim, gridDim;

@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +79,5 @@ class HostDevice:
 
     def new_stream(self):
         return HostStream()
+
+    mark = nullcontext

@@ -1,9 +1,14 @@
 """A real GPU, through CuPy."""
 
-from collections.abc import Sequence
+import mmap
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import cupy
 import numpy as np
+from cupy.cuda import nvtx
 
 from distmfcc.engines.gpu.device import DeviceBytes, HostBytes, Kernel
 from distmfcc.engines.gpu.source import COMPILER_OPTIONS
@@ -66,9 +71,31 @@ class Card:
             return cupy.ndarray((size,), np.uint8, memory)
 
     def allocate_pinned(self, size: int) -> HostBytes:
+        """Pinning huge pages that are already there takes a tenth of `cudaHostAlloc`'s time."""
+        pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+        for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_DONTFORK):
+            with suppress(OSError):  # a kernel may be built without huge pages
+                pages.madvise(advice)
+        whole = np.frombuffer(pages, np.uint8)
+        whole[:: mmap.PAGESIZE] = 0
         with cupy.cuda.Device(self._id):
-            memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(max(size, 1)), 0)
-        return np.frombuffer(memory, np.uint8, size)
+            cupy.cuda.runtime.hostRegister(whole.ctypes.data, len(whole), 0)
+        weakref.finalize(whole, self._unpin, whole.ctypes.data, pages, os.getpid()).atexit = False
+        return whole[:size]
 
     def new_stream(self) -> CardStream:
         return CardStream(self._id)
+
+    @contextmanager
+    def mark(self, name: str) -> Iterator[None]:
+        nvtx.RangePush(name)
+        try:
+            yield
+        finally:
+            nvtx.RangePop()
+
+    def _unpin(self, address: int, pages: mmap.mmap, owner: int) -> None:
+        """Holding `pages` keeps them mapped until now."""
+        if os.getpid() == owner:
+            with cupy.cuda.Device(self._id):
+                cupy.cuda.runtime.hostUnregister(address)

@@ -1,6 +1,7 @@
 """All that the GPU engine asks of CUDA. Tests implement it on the host, to run the same kernels."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,6 +35,9 @@ class Device(Protocol):
     def allocate_pinned(self, size: int) -> HostBytes: ...
 
     def new_stream(self) -> Stream: ...
+
+    def mark(self, name: str) -> AbstractContextManager[object]:
+        """A named range of the calling thread's time, for profilers."""
 
 
 def as_bytes(array: NDArray[Any]) -> HostBytes:

@@ -1,34 +1,22 @@
 """A recipe's kernels, and the launches that take a batch on the device to its features."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.batch import CLIP_COLUMNS
 from distmfcc.dsp.recipe import Recipe
-from distmfcc.engines.base import FEATURE_BYTES, Capacity
-from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, Stream, as_bytes
+from distmfcc.engines.base import FEATURE_BYTES
+from distmfcc.engines.gpu.device import Device, DeviceBytes, as_bytes
+from distmfcc.engines.gpu.lane import Lane
 from distmfcc.engines.gpu.source import Constant, kernel_source
 from distmfcc.engines.gpu.tables import TILINGS, kernel_tables
 
 TILE_BYTES = 32
 """The size of `Tile` in kernels/tiles.cuh."""
 
-_BOUND_BYTES = 8
 _PLAN_THREADS = 32
 _NORMALISE_THREADS = 512
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """The buffers that the kernels need for one batch at a time."""
-
-    pinned_table: HostBytes
-    table: DeviceBytes
-    tiles: DeviceBytes
-    rows: DeviceBytes
 
 
 def features_source(recipe: Recipe) -> str:
@@ -70,7 +58,6 @@ class FeatureKernels:
     """Compiled once, with the tables on the device; any number of streams can share it."""
 
     def __init__(self, device: Device, recipe: Recipe) -> None:
-        self._device = device
         self._recipe = recipe
         self._tiling = TILINGS[recipe.fft_size]
         self._plan_tiles, self._features = device.compile(
@@ -84,58 +71,23 @@ class FeatureKernels:
             stream.upload(target, table)
         stream.wait()
 
-    def new_workspace(self, capacity: Capacity) -> Workspace:
-        table_size = _table_size(capacity.clips)
-        tiles = capacity.rows // self._tiling.frames + capacity.clips
-        return Workspace(
-            pinned_table=self._device.allocate_pinned(table_size),
-            table=self._device.allocate(table_size),
-            tiles=self._device.allocate(tiles * TILE_BYTES),
-            rows=self._device.allocate(capacity.rows * self._recipe.dims * FEATURE_BYTES),
-        )
-
-    def launch(
-        self, stream: Stream, workspace: Workspace, data: DeviceBytes, clips: NDArray[np.void]
-    ) -> DeviceBytes:
-        """Queues the kernels for `clips`, which lie in `data`, and returns where the rows will be.
-
-        The workspace is in use until the stream is done.
-        """
+    def launch(self, lane: Lane, data: DeviceBytes, clips: NDArray[np.void]) -> DeviceBytes:
+        """Queues the kernels for `clips`, which lie in `data`. Returns where the rows will be."""
         count = len(clips)
-        host_table = workspace.pinned_table[: _table_size(count)]
-        host_clips, *host_bounds = _split_table(host_table, count)
-        row_bounds, tile_bounds = (bounds.view(np.int64) for bounds in host_bounds)
-        host_clips[:] = as_bytes(clips)
+        row_bounds, tile_bounds = bounds = np.zeros((2, count + 1), np.int64)
         rows = self._recipe.framing.count(clips["samples"])
-        row_bounds[0] = tile_bounds[0] = 0
         rows.cumsum(out=row_bounds[1:])
         ((rows + (self._tiling.frames - 1)) // self._tiling.frames).cumsum(out=tile_bounds[1:])
 
-        tile_count = int(tile_bounds[-1])
-        out = workspace.rows[: int(row_bounds[-1]) * self._recipe.dims * FEATURE_BYTES]
+        row_count, tile_count = bounds[:, -1].tolist()
+        out = lane.on_device.take("rows", row_count * self._recipe.dims * FEATURE_BYTES)
         if tile_count == 0:
             return out
-        table, tiles = (
-            workspace.table[: len(host_table)],
-            workspace.tiles[: tile_count * TILE_BYTES],
-        )
-        parts = _split_table(table, count)
-        stream.upload(table, host_table)
-        stream.launch(self._plan_tiles, count, _PLAN_THREADS, [tiles, *parts])
-        arguments = [out, data, tiles, *self._tables]
-        stream.launch(self._features, tile_count, self._tiling.threads, arguments)
+        tiles = lane.on_device.take("tiles", tile_count * TILE_BYTES)
+        parts = lane.send("clips", clips, row_bounds, tile_bounds)
+        launch = lane.stream.launch
+        launch(self._plan_tiles, count, _PLAN_THREADS, [tiles, *parts])
+        launch(self._features, tile_count, self._tiling.threads, [out, data, tiles, *self._tables])
         if self._recipe.subtract_mean:
-            threads = _normalise_threads(self._recipe)
-            stream.launch(self._subtract_mean, count, threads, [out, parts[1]])
+            launch(self._subtract_mean, count, _normalise_threads(self._recipe), [out, parts[1]])
         return out
-
-
-def _table_size(clips: int) -> int:
-    return clips * CLIP_COLUMNS.itemsize + 2 * (clips + 1) * _BOUND_BYTES
-
-
-def _split_table(table: DeviceBytes, clips: int) -> list[DeviceBytes]:
-    """The clips, their row bounds and their tile bounds, which go up in one copy."""
-    rows_at = clips * CLIP_COLUMNS.itemsize
-    tiles_at = rows_at + (clips + 1) * _BOUND_BYTES
-    return [table[:rows_at], table[rows_at:tiles_at], table[tiles_at:]]

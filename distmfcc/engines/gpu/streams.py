@@ -1,78 +1,80 @@
 """The GPU engine: several batches in flight, each on a stream of its own."""
 
-from dataclasses import dataclass
-from queue import SimpleQueue
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from queue import LifoQueue
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Batch
+from distmfcc.audio.encoded import EncodedBatch
 from distmfcc.dsp.recipe import Recipe
-from distmfcc.engines.base import FEATURE_BYTES, Capacity
-from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, Stream, as_bytes
-from distmfcc.engines.gpu.features import FeatureKernels, Workspace
-
-
-@dataclass(frozen=True)
-class _Lane:
-    """A stream, and the buffers of the one batch that it has in flight."""
-
-    stream: Stream
-    data: DeviceBytes
-    workspace: Workspace
-    pinned_rows: HostBytes
+from distmfcc.engines.base import Capacity
+from distmfcc.engines.gpu.decoding import DecodeKernels
+from distmfcc.engines.gpu.device import Device, DeviceBytes
+from distmfcc.engines.gpu.features import FeatureKernels
+from distmfcc.engines.gpu.lane import Lane
+from distmfcc.stages import StageClock
 
 
 class GpuEngine:
     """Each calling thread borrows a lane, so one's copies overlap another's kernels."""
 
     def __init__(self, device: Device, recipe: Recipe, capacity: Capacity, streams: int) -> None:
-        self._device = device
+        self.device = device
+        self.capacity = capacity
         self._dims = recipe.dims
-        self._capacity = capacity
-        self._kernels = FeatureKernels(device, recipe)
-        self._idle_lanes: SimpleQueue[_Lane] = SimpleQueue()
+        self._features = FeatureKernels(device, recipe)
+        # Last in, first out: a lane that is never needed never gets buffers.
+        self._idle_lanes: LifoQueue[Lane] = LifoQueue()
         for _ in range(streams):
-            lane = _Lane(
-                stream=device.new_stream(),
-                data=device.allocate(capacity.size),
-                workspace=self._kernels.new_workspace(capacity),
-                pinned_rows=device.allocate_pinned(capacity.rows * recipe.dims * FEATURE_BYTES),
-            )
-            self._idle_lanes.put(lane)
+            self._idle_lanes.put(Lane(device, capacity.decoded_size))
 
     def new_batch(self) -> Batch:
-        capacity = self._capacity
-        return Batch(self._device.allocate_pinned(capacity.size), capacity.clips, capacity.rows)
+        capacity = self.capacity
+        return Batch(self.device.allocate_pinned(capacity.size), capacity.clips, capacity.rows)
 
     def compute(self, batch: Batch) -> NDArray[np.float32]:
-        out = np.empty((batch.rows, self._dims), np.float32)
         if batch.rows == 0:
-            return out
-        needed, usual = Capacity(len(batch.data), len(batch), batch.rows), self._capacity
+            return np.empty((0, self._dims), np.float32)
+        with self.lane() as lane:
+            return self.features_of(lane, lane.upload("samples", batch.data), batch.clips)
+
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
         lane = self._idle_lanes.get()
         try:
-            if (
-                needed.size <= usual.size
-                and needed.clips <= usual.clips
-                and needed.rows <= usual.rows
-            ):
-                pinned_rows = lane.pinned_rows[: out.nbytes]
-                self._run(pinned_rows, batch, lane.stream, lane.data, lane.workspace)
-                as_bytes(out)[:] = pinned_rows
-            else:
-                # A long recording gets buffers of its own, and gives them back at once.
-                data = self._device.allocate(needed.size)
-                workspace = self._kernels.new_workspace(needed)
-                self._run(as_bytes(out), batch, lane.stream, data, workspace)
+            yield lane
         finally:
+            lane.trim()
             self._idle_lanes.put(lane)
-        return out
 
-    def _run(
-        self, out: HostBytes, batch: Batch, stream: Stream, data: DeviceBytes, workspace: Workspace
-    ) -> None:
-        data = data[: len(batch.data)]
-        stream.upload(data, batch.data)
-        stream.download(out, self._kernels.launch(stream, workspace, data, batch.clips))
-        stream.wait()
+    def features_of(
+        self, lane: Lane, samples: DeviceBytes, clips: NDArray[np.void]
+    ) -> NDArray[np.float32]:
+        rows = lane.fetch(self._features.launch(lane, samples, clips))
+        return rows.view(np.float32).reshape(-1, self._dims).copy()
+
+
+class FileEngine:
+    """Takes files to features without their samples ever leaving the GPU."""
+
+    def __init__(self, engine: GpuEngine) -> None:
+        self._engine = engine
+        self._decoder = DecodeKernels(engine.device)
+
+    def count_samples(self, batch: EncodedBatch, clock: StageClock) -> NDArray[np.int64]:
+        with clock.timing("decode"), self._engine.lane() as lane:
+            return self._decoder.count_samples(lane, batch)
+
+    def compute(
+        self, batch: EncodedBatch, clock: StageClock
+    ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """The rows of the files that are sound, back to back, and which files those are."""
+        with ExitStack() as stack:
+            with clock.timing("decode"):
+                lane = stack.enter_context(self._engine.lane())
+                samples, clips, is_sound = self._decoder.decode(lane, batch)
+            with clock.timing("features"):
+                return self._engine.features_of(lane, samples, clips[is_sound]), is_sound

@@ -1,0 +1,74 @@
+"""The CPU's decoders. Each yields blocks of (samples, channels), as int16 or as unit float32."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from distmfcc.audio.file import AudioFile
+from distmfcc.audio.flac_frames import runs_of_frames
+from distmfcc.audio.parsing import Codec, Header
+from distmfcc.errors import ClipError
+
+Blocks = Iterator[NDArray[Any]]
+
+LIBSNDFILE_FLAC_DEPTHS = (8, 16, 24)
+
+_BLOCK_VALUES = 1 << 18
+_FULL_SCALE = np.float32(2**31)
+
+
+class Libsndfile(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks around every read if it can, which makes FLAC decode frames twice."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def flush(self) -> None:
+        """There is nothing to write, and each call into libsndfile gives up the GIL."""
+
+    def blocks_of(self, samples: int, dtype: np.dtype[Any]) -> Blocks:
+        step = _BLOCK_VALUES // self.channels
+        for done in range(0, samples, step):
+            yield self.read(min(step, samples - done), dtype.name, always_2d=True)
+
+
+def pcm_blocks(file: AudioFile, header: Header, dtype: np.dtype[Any]) -> Blocks:
+    """Must match `convert_pcm` in kernels/pcm.cuh."""
+    width, step = header.depth // 8, _BLOCK_VALUES // header.channels
+    for done in range(0, header.samples, step):
+        raw = np.empty((min(step, header.samples - done), header.channels, width), np.uint8)
+        if file.read_into(raw, header.start + done * header.channels * width) < raw.nbytes:
+            return
+        if header.codec == Codec.FLOATS:
+            yield raw.view(f"{'>' if header.big_endian else '<'}f{width}")[..., 0].astype(dtype)
+            continue
+        words = np.zeros((*raw.shape[:2], 4), np.uint8)
+        words[..., 4 - width :] = raw[..., ::-1] if header.big_endian else raw
+        if width == 1:  # the one unsigned width
+            words[..., 3] ^= 0x80
+        yield _from_top_bits(words.view("<i4")[..., 0], dtype)
+
+
+def ffmpeg_blocks(file: AudioFile, header: Header, dtype: np.dtype[Any]) -> Blocks:
+    """FLAC of the depths that libsndfile lacks. FFmpeg's own search for frames can drop some."""
+    import av
+
+    codec = av.CodecContext.create("flac", "r")
+    codec.extradata = file.read(header.format_start, header.format_end - header.format_start)
+    codec.options, codec.thread_count = {"err_detect": "crccheck+explode"}, 1
+    try:
+        for run in runs_of_frames(file, header, _BLOCK_VALUES // header.channels):
+            for frame in codec.decode(av.Packet(run)):
+                values = frame.to_ndarray().reshape(-1, header.channels)
+                yield _from_top_bits(values.astype("<i4") << 32 - 8 * values.itemsize, dtype)
+    except av.FFmpegError as error:
+        raise ClipError(f"cannot be decoded: {error.strerror}. Copy or download it again") from None
+
+
+def _from_top_bits(words: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.asarray(
+        words >> 16 if dtype.kind == "i" else words.astype(dtype) / _FULL_SCALE, dtype
+    )

@@ -1,0 +1,67 @@
+"""Files in a buffer as they lay on disk, for the GPU to decode, and a column for each fact."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.audio.batch import ALIGNMENT, CLIP_COLUMNS, Encoding, aligned
+from distmfcc.audio.parsing import Codec, Header
+
+FILE_COLUMNS = np.dtype(
+    [
+        (name, "<i8")
+        for name in (*Header._fields, "channel", "encoding", "target", "first_piece", "pieces")
+    ]
+)
+"""A header, the wanted channel, and what the engine plans. See `File` in kernels/files.cuh."""
+
+_SMALLEST_FLAC_BLOCK = 16
+_DEEPEST_FLAC = 24
+
+
+def slot_sizes(file_sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """One spare byte shows whether a file has grown since it was listed."""
+    return np.asarray(aligned(file_sizes + 1))
+
+
+@dataclass(frozen=True)
+class EncodedBatch:
+    data: NDArray[np.uint8]
+    files: NDArray[np.void]
+    """In the order of their bytes, with `start` and `end` counted from the start of `data`."""
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def select(self, indices: NDArray[np.int64]) -> "EncodedBatch":
+        """At least one of the files, and only the stretch of `data` that holds them."""
+        files = self.files[indices]
+        start = files["start"][0] // ALIGNMENT * ALIGNMENT
+        data = self.data[start : aligned(files["end"][-1])]
+        files["start"] -= start
+        files["end"] -= start
+        return EncodedBatch(data, files)
+
+
+def suit_the_gpu(files: NDArray[np.void]) -> NDArray[np.bool_]:
+    is_usual_flac = (
+        (files["codec"] == Codec.FLAC)
+        & (files["depth"] <= _DEEPEST_FLAC)
+        & (files["smallest_block"] >= _SMALLEST_FLAC_BLOCK)
+        & (files["smallest_block"] <= files["largest_block"])
+    )
+    is_pcm = (files["codec"] == Codec.INTEGERS) | (files["codec"] == Codec.FLOATS)
+    return np.asarray((is_usual_flac | is_pcm) & (files["start"] < files["end"]))
+
+
+def decoded_clips(files: NDArray[np.void]) -> NDArray[np.void]:
+    """How the mono samples of these files lie in a batch of their own."""
+    clips = np.empty(len(files), CLIP_COLUMNS)
+    is_short = (files["channels"] == 1) & (files["depth"] <= 16)
+    clips["encoding"] = np.where(is_short, Encoding.INT16, Encoding.FLOAT32)
+    clips["samples"] = files["samples"]
+    clips["size"] = files["samples"] * np.where(is_short, 2, 4)
+    slots = aligned(clips["size"])
+    clips["offset"] = slots.cumsum() - slots
+    return clips

@@ -1,0 +1,67 @@
+"""Files to samples, through the GPU's kernels or the CPU's decoders."""
+
+from contextlib import closing
+
+import numpy as np
+
+from distmfcc.audio import feed
+from distmfcc.audio.batch import Batch, Encoding
+from distmfcc.audio.decode import Clip
+from distmfcc.audio.encoded import slot_sizes, suit_the_gpu
+from distmfcc.audio.header import wanted_channel
+from distmfcc.engines.gpu.decoding import DecodeKernels
+from distmfcc.engines.gpu.lane import Lane
+from distmfcc.options import AudioOptions
+from distmfcc.sources.clips import Files
+from tests.support import as_float
+
+
+def unit_floats(samples):
+    return as_float(samples) if samples.dtype == np.int16 else samples
+
+
+def decode(path, listed_size=None, **options):
+    """On the CPU."""
+    listed_size = path.lstat().st_size if listed_size is None else listed_size
+    with closing(Clip(bytes(path), AudioOptions(**options), listed_size)) as clip:
+        clip.check()
+        batch = Batch.for_one_clip(clip.size, rows=0)
+        clip.add_to(batch, rows=0)
+    return unit_floats(batch.data.view(clip.encoding.dtype))
+
+
+def read_batch(paths, sizes=None, filler=b"\xff", **options):
+    """The buffer is full of `filler` at first, as a reused one holds an earlier batch."""
+    names = [bytes(path) + b"\0" for path in paths]
+    sizes = np.array([path.lstat().st_size for path in paths] if sizes is None else sizes)
+    files = Files(b"".join(names), np.cumsum([0, *map(len, names)]), sizes)
+    room = slot_sizes(sizes).sum()
+    buffer = np.frombuffer(bytearray(filler * (room // len(filler) + 1)), np.uint8)[:room]
+    audio = AudioOptions(**options)
+    return feed.read_files(buffer, files, audio.sample_rate, wanted_channel(audio), 3)
+
+
+class Decoder:
+    def __init__(self, device, most_samples=1 << 24):
+        self._kernels, self._lane = DecodeKernels(device), Lane(device, 0)
+        self._most_samples = most_samples
+
+    def __call__(self, paths, **options):
+        return self.decode_batch(read_batch(paths, **options))
+
+    def decode_batch(self, batch):
+        """The samples of each file, or None where it is declined."""
+        results, samples = [None] * len(batch), batch.files["samples"]
+        suitable = suit_the_gpu(batch.files)
+        if len(uncounted := np.flatnonzero(suitable & (samples == 0))):
+            samples[uncounted] = self._kernels.count_samples(self._lane, batch.select(uncounted))
+        chosen = np.flatnonzero(suitable & (samples > 0) & (samples <= self._most_samples))
+        if len(chosen):
+            out, clips, is_sound = self._kernels.decode(self._lane, batch.select(chosen))
+            data = self._lane.fetch(out).copy()
+            sound = zip(chosen[is_sound], clips[is_sound].tolist(), strict=True)
+            for at, (offset, size, _, encoding) in sound:
+                values = data[offset : offset + size].view(Encoding(encoding).dtype)
+                results[at] = unit_floats(values)
+        self._lane.trim()
+        return results

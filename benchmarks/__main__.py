@@ -2,14 +2,16 @@
 
 import argparse
 import multiprocessing
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks import interfaces, peers, resident
-from benchmarks.corpus import build_corpus
+from benchmarks.corpus import build_corpus, evict
 from benchmarks.whole_job import time_command
 from distmfcc.engines.gpu.detect import Driver, find_driver
 
@@ -19,6 +21,7 @@ PEERS = {
     "lhotse-gpu": ("Lhotse, GPU batches", peers.lhotse_gpu),
     "lhotse": ("Lhotse, CPU, its default MFCC", peers.lhotse_cpu),
     "lhotse-same": ("Lhotse, CPU, the sizes of mfcc-12", peers.lhotse_cpu_same_sizes),
+    "io": ("Only reading and writing", peers.read_and_write),
 }
 PARTS = [*OURS, *PEERS, "interfaces", "resident"]
 NEED_A_GPU = {"gpu", "script", "lhotse-gpu", "resident"}
@@ -34,19 +37,24 @@ def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
     rows = []
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         corpus = Path(folder, "corpus")
-        durations = build_corpus(options.speech, corpus, options.hours)
+        durations = build_corpus(
+            options.speech, corpus, options.hours, options.format, options.clip_seconds
+        )
         share = list(durations)[
             : max(1, round(len(durations) * options.peer_hours / options.hours))
         ]
+        before = partial(evict, list(durations) if options.cold else [])
         for part in parts:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 if part in OURS:
                     name, files = OURS[part], list(durations)
-                    seconds = time_command(corpus, Path(scratch), part)
+                    seconds = time_command(corpus, Path(scratch), part, before)
                 else:
-                    (name, peer), files = PEERS[part], share
-                    seconds = in_a_fork(peer, list(map(str, files)), Path(scratch))
+                    (name, peer), files = PEERS[part], list(durations) if part == "io" else share
+                    before()
+                    seconds = in_a_fork(peer, files, Path(scratch))
             audio = sum(map(durations.__getitem__, files))
+            print(f"{name}: {seconds:.2f} s", file=sys.stderr)
             rows.append(
                 f"| {name} | {audio / 3600:,.1f} | {seconds:.1f} | {audio / seconds:,.0f} |"
             )
@@ -56,8 +64,13 @@ def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("speech", type=Path, help="any folder of FLAC or WAV speech")
-    parser.add_argument("--hours", type=float, default=500, help="of the corpus, at 61 MB each")
+    parser.add_argument(
+        "--hours", type=float, default=500, help="of the corpus, at 61 MB each as FLAC"
+    )
     parser.add_argument("--peer-hours", type=float, default=100, help="the part that peers get")
+    parser.add_argument("--format", choices=["flac", "wav"], default="flac")
+    parser.add_argument("--clip-seconds", type=float, help="default: as in LibriSpeech")
+    parser.add_argument("--cold", action="store_true", help="empty the page cache before each job")
     parser.add_argument("--work", type=Path, default="/dev/shm", help="where all files go")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="default: all that can run here")
     options = parser.parse_args()

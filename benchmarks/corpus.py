@@ -1,7 +1,9 @@
 """Builds a corpus shaped like LibriSpeech from any folder of speech."""
 
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+import functools
+import multiprocessing
+import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,39 +11,79 @@ import scipy.signal
 import soundfile
 from numpy.typing import NDArray
 
+from distmfcc.resources import usable_cores
+
 RATE = 16_000
 
+_PROCESSES = len(usable_cores())
 _DISTINCT_CLIPS = 2_000
 _CLIPS_PER_FOLDER = 100
 _MAX_SPEECH_SAMPLES = 3600 * RATE
 
 
-def build_corpus(speech_folder: Path, folder: Path, hours: float) -> dict[Path, float]:
-    """16-bit mono FLAC, 12.3 s a clip on average. Returns the seconds of each file, in order.
+def build_corpus(
+    speech_folder: Path,
+    folder: Path,
+    hours: float,
+    container: str = "flac",
+    clip_seconds: float | None = None,
+) -> dict[str, float]:
+    """16-bit mono, by default 12.3 s a clip on average. Returns each file's seconds, in order.
 
     Past the first 2,000 the clips are physical copies, so each has pages of its own.
     """
     speech, random = _read_speech(speech_folder), np.random.default_rng(0)
     is_long = random.random(_DISTINCT_CLIPS) < 0.75
     seconds = random.uniform(np.where(is_long, 12, 1.5), np.where(is_long, 16.5, 12))
+    seconds[:] = clip_seconds or seconds
     lengths, starts = (seconds * RATE).astype(int), random.integers(len(speech), size=len(seconds))
     paths = [
-        folder / f"{number // _CLIPS_PER_FOLDER:05d}/{number:07d}.flac"
+        f"{folder}/{number // _CLIPS_PER_FOLDER:05d}/{number:07d}.{container}"
         for number in range(max(1, round(hours * 3600 / seconds.mean())))
     ]
     for path in paths[::_CLIPS_PER_FOLDER]:
-        path.parent.mkdir(parents=True)
+        Path(path).parent.mkdir(parents=True)
 
-    def encode(path: Path, start: int, length: int) -> None:
-        soundfile.write(path, speech.take(start + np.arange(length), mode="wrap"), RATE)
+    def make_share(share: int) -> None:
+        for number in np.array_split(range(_DISTINCT_CLIPS), _PROCESSES)[share]:
+            if number >= len(paths):
+                return
+            clip = speech.take(starts[number] + np.arange(lengths[number]), mode="wrap")
+            soundfile.write(paths[number], clip, RATE)
 
-    def copy(number: int) -> None:
-        shutil.copyfile(paths[number % _DISTINCT_CLIPS], paths[number])
+    def copy_share(share: int) -> None:
+        content = functools.cache(lambda number: Path(paths[number]).read_bytes())
+        for number in np.array_split(np.arange(_DISTINCT_CLIPS, len(paths)), _PROCESSES)[share]:
+            with open(paths[number], "wb") as copy:
+                copy.write(content(number % _DISTINCT_CLIPS))
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(encode, paths, starts, lengths))
-        list(pool.map(copy, range(_DISTINCT_CLIPS, len(paths))))
+    in_forks(make_share, _PROCESSES)
+    in_forks(copy_share, _PROCESSES)
     return dict(zip(paths, np.resize(lengths / RATE, len(paths)).tolist(), strict=True))
+
+
+def evict(paths: list[str]) -> None:
+    """Drops these files' contents from the page cache."""
+
+    def evict_share(share: int) -> None:
+        for path in paths[share::_PROCESSES]:
+            with open(path, "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    if paths:
+        os.sync()
+        in_forks(evict_share, _PROCESSES)
+
+
+def in_forks(function: Callable[[int], None], count: int) -> None:
+    """Calls `function` with 0 to `count` - 1, each in a process of its own."""
+    context = multiprocessing.get_context("fork")
+    processes = [context.Process(target=function, args=(share,)) for share in range(count)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert not any(process.exitcode for process in processes)
 
 
 def _read_speech(folder: Path) -> NDArray[np.int16]:

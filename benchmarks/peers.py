@@ -4,18 +4,24 @@ Imports, CUDA's start and Lhotse's manifests are left out of the time, in the pe
 """
 
 import multiprocessing
+import os
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import soundfile
 
-from benchmarks.corpus import RATE
+from benchmarks.corpus import RATE, in_forks
 from distmfcc.resources import usable_cores
 
 CORES = len(usable_cores())
 FRAME, HOP, BANDS = 512, 256, 40
+
+_ROW_BYTES = 12 * 4
+_SHARD_BYTES = 12 << 20
+_READS_AHEAD = 32
+_FILES_SAMPLED = 2_000
 
 
 def torchaudio_mfcc() -> Any:
@@ -52,6 +58,47 @@ def script(files: list[str], scratch: Path) -> float:
             features = mfcc(batch.cuda(non_blocking=True) / 32768).transpose(1, 2).contiguous()
             for rows, length in zip(features.cpu().numpy(), lengths, strict=True):
                 out.write(rows[: 1 + (length - FRAME) // HOP])
+    return time.perf_counter() - started
+
+
+def read_and_write(files: list[str], scratch: Path) -> float:
+    """Only the I/O of a job: reads every file, and durably writes as many bytes as its features.
+
+    A process for each core keeps many reads in flight, while threads do the writing.
+    """
+    info = [soundfile.info(path) for path in files[:_FILES_SAMPLED]]
+    feature_bytes = sum(each.frames for each in info) / HOP * _ROW_BYTES
+    written_per_read = feature_bytes / sum(map(os.path.getsize, files[:_FILES_SAMPLED]))
+
+    def write(path: Path, content: bytes) -> None:
+        with path.open("wb") as out:
+            out.write(content)
+            out.flush()
+            os.fsync(out.fileno())
+
+    def copy_share(share: int) -> None:
+        buffer, owed, writes = bytearray(1 << 20), 0.0, []
+        content = os.urandom(1 << 16) * (_SHARD_BYTES >> 16)
+        with ThreadPoolExecutor(2) as writers:
+            for first in range(share * _READS_AHEAD, len(files), CORES * _READS_AHEAD):
+                opened = [
+                    os.open(path, os.O_RDONLY) for path in files[first : first + _READS_AHEAD]
+                ]
+                for descriptor in opened:
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+                for descriptor in opened:
+                    while count := os.readv(descriptor, [buffer]):
+                        owed += count * written_per_read
+                    os.close(descriptor)
+                if owed >= len(content):
+                    writes.append(writers.submit(write, scratch / str(first), content))
+                    owed -= len(content)
+            write(scratch / f"last-{share}", content[: int(owed)])
+        for each in writes:
+            each.result()
+
+    started = time.perf_counter()
+    in_forks(copy_share, CORES)
     return time.perf_counter() - started
 
 

@@ -16,12 +16,24 @@ from distmfcc.audio.decode import Clip
 from distmfcc.engines.gpu.detect import find_driver, installed_version, obstacle
 from distmfcc.errors import DistmfccError
 from distmfcc.extraction import extract
+from distmfcc.job import Job
 from distmfcc.options import AudioOptions
 from distmfcc.report import plural
 from distmfcc.resources import usable_cores
+from distmfcc.run import submit
+from distmfcc.store.reader import Store
 from distmfcc.version import __version__
 
-_PACKAGES = ("distributed", "dask-cuda", "cupy-cuda12x", "cupy-cuda13x", "cupy", "tensorstore")
+_PACKAGES = (
+    "distributed",
+    "dask-cuda",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "cupy",
+    "tensorstore",
+    "numba",
+    "av",
+)
 _RATE = 16_000
 _TOLERANCE = 2e-2
 _GIB = 1 << 30
@@ -62,7 +74,25 @@ def examine(say: Callable[[str], None]) -> bool:
         return False
     agrees = bool(error <= _TOLERANCE)
     say(f"Kernel:    {'ok' if agrees else 'BROKEN'}: GPU 0 differs from the CPU by {error:.1e}")
-    return agrees and all(decodes.values())
+    return agrees and _gpu_decodes(noise, say) and all(decodes.values())
+
+
+def _gpu_decodes(samples: NDArray[np.int16], say: Callable[[str], None]) -> bool:
+    """Runs a job of two files, which also leaves all that a job compiles in the caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("clip.flac", "clip.wav"):
+            soundfile.write(Path(folder, name), samples, _RATE)
+        job = Job(input=folder, output=Path(folder, "out"), cluster={"device": "gpu"})
+        try:
+            on_gpu = submit(job, say=lambda text: None).result().decoded_on["gpu"]
+        except DistmfccError as failure:
+            say(f"Decoding:  BROKEN. {failure}")
+            return False
+        expected = extract(samples, _RATE, device="gpu")
+        right = sum(np.array_equal(stored, expected) for stored in Store(job.output))
+    is_sound = on_gpu == right == 2
+    say(f"Decoding:  {'ok' if is_sound else 'BROKEN'}: GPU 0 decoded {on_gpu} of 2 files")
+    return bool(is_sound)
 
 
 def _decodes(container: str, samples: NDArray[np.int16]) -> bool:

@@ -11,26 +11,40 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 
 from distmfcc.crew import Line
 from distmfcc.errors import DistmfccError, RunError
+from distmfcc.job import ClusterOptions
 from distmfcc.order import Order
 from distmfcc.report import Progress, Report
+from distmfcc.sources.read_ahead import read_ahead
 
 
 class HostProcess:
     """The other end is `distmfcc.cluster.host`, which also stops if this process dies."""
 
-    def __init__(self, order: Order, line: Line) -> None:
+    def __init__(self, options: ClusterOptions, device: str, line: Line) -> None:
+        """The cluster starts now, and waits for `carry_out` or `dismiss`."""
         self._line = line
+        self._is_local = options.scheduler is None
+        self._orders: SimpleQueue[Order | None] = SimpleQueue()
+        self._has_begun = threading.Event()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "distmfcc.cluster.host"],
+            [sys.executable, "-P", "-m", "distmfcc.cluster.host", *[device] * self._is_local],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             start_new_session=True,  # Ctrl-C reaches only us, so the cluster closes in order
         )
-        threading.Thread(target=self._instruct, args=(order,), daemon=True).start()
+        threading.Thread(target=self._instruct, args=(options,), daemon=True).start()
+
+    def carry_out(self, order: Order) -> None:
+        self._orders.put(order)
+
+    def dismiss(self) -> None:
+        """Returns at once. The host closes its cluster by itself."""
+        self._orders.put(None)
 
     def follow(self, show: Callable[[Progress], None]) -> Report:
         """Passes on the host's events until it has exited."""
@@ -41,6 +55,7 @@ class HostProcess:
                 if isinstance(event, str):
                     self._line.say(event)
                 else:
+                    self._has_begun.set()
                     show(event)
         except (EOFError, pickle.UnpicklingError):
             event = RunError(
@@ -56,11 +71,24 @@ class HostProcess:
         assert isinstance(event, Report)
         return event
 
-    def _instruct(self, order: Order) -> None:
+    def _instruct(self, options: ClusterOptions) -> None:
         assert self._process.stdin is not None
-        with suppress(BrokenPipeError), self._process.stdin as pipe:
-            pickle.dump(order, pipe)
+        cancelled, pipe = self._line.cancelled, self._process.stdin
+        with suppress(BrokenPipeError):
+            pickle.dump(options, pipe)
             pipe.flush()
-            self._line.cancelled.wait()
+        order = self._orders.get()
+        with suppress(BrokenPipeError), pipe:
+            if order:
+                pickle.dump(order, pipe)
+                pipe.flush()
+                if self._is_local:
+                    files = order.listing.clips.files
+                    read_ahead(files, lambda: self._has_begun.is_set() or cancelled.is_set())
+                cancelled.wait()
             # Closing would not be heard while a forked child holds a copy of the pipe.
             pipe.write(b"\0")
+        if order is None:
+            assert self._process.stdout is not None
+            self._process.wait()
+            self._process.stdout.close()

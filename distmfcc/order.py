@@ -2,15 +2,16 @@
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from distmfcc.engines.gpu.detect import choose_device, find_driver
 from distmfcc.errors import JobError
 from distmfcc.job import Job
-from distmfcc.plan import costs
+from distmfcc.plan import FILE_COST_BYTES, costs
 from distmfcc.report import Report, plural
 from distmfcc.sources.listing import Listing, list_clips
-from distmfcc.store.destination import Found, inspect_output, locked
+from distmfcc.store.destination import Found, inspect_output, locked, may_be_finished
 from distmfcc.store.reader import Store
 
 SMALL_JOB_BYTES = 256 << 20
@@ -46,7 +47,8 @@ class Order:
         )
 
 
-def accept(job: Job, has_client: bool) -> Order:
+def accept(job: Job, has_client: bool, on_large: Callable[[str], None]) -> Order:
+    """`on_large` gets the device as soon as the listing shows that the job needs a cluster."""
     submitted_at = time.time()
     cluster = job.cluster
     joins = has_client or cluster.scheduler is not None
@@ -54,7 +56,16 @@ def accept(job: Job, has_client: bool) -> Order:
     if cluster.device == "gpu" and not joins:
         choose_device("gpu")  # refuse before a listing that may take minutes
 
-    listing = list_clips(job.input, job.ids, job.output)
+    is_known_large = False
+
+    def on_progress(clips: int) -> None:
+        nonlocal is_known_large
+        if clips * FILE_COST_BYTES >= SMALL_JOB_BYTES and not is_known_large:
+            is_known_large = True
+            if not may_be_finished(job.output):
+                on_large(_settle_device(job, joins, in_process=False)[0])
+
+    listing = list_clips(job.input, job.ids, job.output, on_progress)
     fingerprint = listing.clips.fingerprint()
     found = inspect_output(job.output, job.stored_options(), fingerprint)
     if found is not Found.FINISHED and os.path.isdir(job.output):
@@ -63,18 +74,24 @@ def accept(job: Job, has_client: bool) -> Order:
 
     is_small = costs(listing.clips.files).sum() < SMALL_JOB_BYTES
     in_process = bool(is_small) and not (joins or cluster.workers or cluster.dashboard)
-    device, unused_gpu = (
-        (cluster.device, None) if joins else choose_device(cluster.device, not in_process)
-    )
-    if device == "gpu" and not joins and (cluster.workers or 0) > len(find_driver().gpus):
-        raise JobError(
-            f"cluster.workers: {cluster.workers} workers need a GPU each, but this machine shows "
-            f"{plural(len(find_driver().gpus), 'GPU')}. Lower it, or set cluster.device to cpu."
-        )
+    device, unused_gpu = _settle_device(job, joins, in_process)
     is_finished = found is Found.FINISHED
     return Order(
         job, listing, fingerprint, submitted_at, is_finished, in_process, device, unused_gpu
     )
+
+
+def _settle_device(job: Job, joins: bool, in_process: bool) -> tuple[str, str | None]:
+    cluster = job.cluster
+    if joins:
+        return cluster.device, None
+    device, unused_gpu = choose_device(cluster.device, for_cluster=not in_process)
+    if device == "gpu" and (cluster.workers or 0) > len(find_driver().gpus):
+        raise JobError(
+            f"cluster.workers: {cluster.workers} workers need a GPU each, but this machine shows "
+            f"{plural(len(find_driver().gpus), 'GPU')}. Lower it, or set cluster.device to cpu."
+        )
+    return device, unused_gpu
 
 
 def _check_cluster_options(job: Job, has_client: bool, joins: bool) -> None:

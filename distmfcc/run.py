@@ -97,11 +97,27 @@ def submit(
             f"client: expected a synchronous Dask client, not {client!r:.60}. "
             "An address goes in cluster.scheduler."
         )
-    order = accept(job, has_client=client is not None)
     line = Line(say or _to_stderr, threading.Event())
-    if order.unused_gpu:
-        line.say(order.unused_gpu)
-    work = _work_for(order, client, line)
+    hosts: list[HostProcess] = []
+
+    def start_host(device: str) -> None:
+        if client is None and not hosts:
+            hosts.append(HostProcess(job.cluster, device, line))
+
+    work: Work | None = None
+    try:
+        order = accept(job, has_client=client is not None, on_large=start_host)
+        if order.unused_gpu:
+            line.say(order.unused_gpu)
+        if not (order.is_finished or order.in_process):
+            start_host(order.device)
+        if hosts and not order.is_finished:
+            hosts[0].carry_out(order)
+            work = hosts[0].follow
+    finally:
+        if hosts and not work:
+            hosts[0].dismiss()
+    work = work or _work_here(order, client, line)
 
     def work_and_warn(show: Callable[[Progress], None]) -> Report:
         report = work(show)
@@ -112,11 +128,9 @@ def submit(
     return Run(work_and_warn, len(order.listing.clips), line)
 
 
-def _work_for(order: Order, client: "Client | None", line: Line) -> Work:
+def _work_here(order: Order, client: "Client | None", line: Line) -> Work:
     if order.is_finished:
         return lambda show: order.report()
-    if client is None and not order.in_process:
-        return HostProcess(order, line).follow
 
     crew: Crew
     if client is None:

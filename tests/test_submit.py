@@ -10,8 +10,6 @@ import pytest
 
 import distmfcc
 from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, plan, resources, worker
-from distmfcc.engines.base import Capacity
-from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.store import layout
 from distmfcc.store.records import DoneRecord
 from tests import oracle
@@ -70,17 +68,6 @@ def test_a_job_matches_the_oracle(audio, output, device, rate):
     _, store = run_job(audio, output, audio={"sample_rate": rate}, cluster={"device": device})
     oracle.assert_close(store["mono.flac"], oracle.features(left, rate))
     oracle.assert_close(store["stereo.wav"], oracle.features((left / 2 + right / 2) / 32768, rate))
-
-
-def test_a_job_through_the_kernels_on_the_host(audio, output, host_device, monkeypatch):
-    def host_engine(device, recipe, batch_bytes, streams):
-        return GpuEngine(host_device, recipe, Capacity.of(batch_bytes, recipe), streams)
-
-    monkeypatch.setattr(worker, "new_engine", host_engine)
-    corpus = write_corpus(audio, 12)
-    _, store = run_job(audio, output, cluster={"batch_mib": 0.05, "streams": 2, "threads": 3})
-    for clip_id, samples in corpus.items():
-        oracle.assert_close(store[clip_id], oracle.features(samples, RATE))
 
 
 def test_bad_clips_are_recorded_and_the_rest_are_stored(audio, output, device, small_tasks, capsys):

@@ -11,6 +11,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from distmfcc.cluster.nursery import ENVIRONMENT
 from distmfcc.errors import JobError
 from distmfcc.job import ClusterOptions
 
@@ -20,9 +21,7 @@ _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 10
 
 _SETTINGS = {
-    # Dask's own value gives freed memory back at once, so each large temporary faults it in anew.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ENVIRONMENT.items()},
     # Tasks leave no results to spill, so a paused worker would never resume.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
@@ -31,15 +30,20 @@ _SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.worker.memory.monitor-interval": "500ms",
     "distributed.admin.tick.interval": "500ms",
+    # A task of tiny files holds megabytes of paths.
+    "distributed.admin.large-graph-warning-threshold": "1GB",
 }
 
 
 @contextmanager
-def connect(options: ClusterOptions, device: str) -> Iterator[Client]:
-    """Starting a cluster changes this process's environment, and imports its main module again."""
+def connect(options: ClusterOptions, device: str | None) -> Iterator[Client]:
+    """Starts a cluster for `device`, or with none joins the one that the options name.
+
+    Starting one changes this process's environment, and imports its main module again.
+    """
     with ExitStack() as stack:
         target: Any = options.scheduler
-        if target is None:
+        if device:
             stack.enter_context(dask.config.set(_SETTINGS))
             scratch = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="distmfcc-", ignore_cleanup_errors=True)

@@ -1,32 +1,34 @@
-"""The program that runs a job on a cluster: `python -m distmfcc.cluster.host`.
+"""The program that runs a job on a cluster: `python -m distmfcc.cluster.host [DEVICE]`.
 
-It reads a pickled order from standard input, and writes pickled events to standard output: lines
-to say, progress, and last a report or an error. One more byte of input, or the end of it,
-cancels the run.
+With a device it starts a cluster, and without one it joins the job's. From standard input it reads
+pickled cluster options and later, when the input has been listed, a pickled order. It writes
+pickled events to standard output: lines to say, progress, and last a report or an error. One more
+byte of input, or the end of it, cancels the run.
 """
 
+import gc
 import logging
 import os
 import pickle
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, BinaryIO
 
-from distmfcc.cluster.connect import connect
-from distmfcc.cluster.crew import DaskCrew
-from distmfcc.crew import Line
+from distmfcc.cluster import nursery
 from distmfcc.errors import as_user_error
-from distmfcc.order import Order
 
 
-def main() -> None:
+def main(device: str | None) -> None:
     instructions = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not pass for an event
     cancelled = threading.Event()
-
     signal.signal(signal.SIGTERM, lambda *_: cancelled.set())
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes as an error
+    if device:
+        nursery.start(device)
 
     def send(event: object) -> None:
         try:
@@ -35,25 +37,48 @@ def main() -> None:
         except BrokenPipeError:
             cancelled.set()
 
-    def watch_input() -> None:
-        instructions.read(1)
-        cancelled.set()
-
     try:
-        order: Order = pickle.load(instructions)
-    except (EOFError, pickle.UnpicklingError):  # the submitting process has died
-        return
-    threading.Thread(target=watch_input, daemon=True).start()
-    try:
-        with connect(order.job.cluster, order.device) as client:
-            from distmfcc.coordinator import coordinate
-
-            crew = DaskCrew(order, client, is_own_cluster=order.job.cluster.scheduler is None)
-            outcome: object = coordinate(order, crew, Line(send, cancelled), send)
+        send(_carry_out(device, instructions, send, cancelled))
     except Exception as error:
-        outcome = as_user_error(error)
-    send(outcome)
+        send(as_user_error(error))
+    gc.freeze()  # the user is waiting, and the system frees memory faster
+
+
+def _carry_out(
+    device: str | None,
+    instructions: BinaryIO,
+    send: Callable[[object], None],
+    cancelled: threading.Event,
+) -> object:
+    from distmfcc.cluster.connect import connect
+    from distmfcc.cluster.crew import DaskCrew
+    from distmfcc.coordinator import coordinate
+    from distmfcc.crew import Line
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes as an error
+    line, inbox = Line(send, cancelled), SimpleQueue[Any]()
+
+    def listen() -> None:
+        try:
+            for _ in ("options", "order"):
+                inbox.put(pickle.load(instructions))
+            instructions.read(1)
+        except (EOFError, pickle.UnpicklingError):  # refused, or the submitting process has died
+            pass
+        finally:
+            cancelled.set()
+            inbox.put(None)
+
+    def receive() -> Any:
+        message = inbox.get()
+        line.check_not_cancelled()
+        return message
+
+    threading.Thread(target=listen, daemon=True).start()
+    with connect(receive(), device) as client:
+        order = receive()
+        return coordinate(order, DaskCrew(order, client, is_own_cluster=bool(device)), line, send)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1] if sys.argv[1:] else None)

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from array import array
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from distmfcc.sources.status import sizes_and_times
 
 Strings = NDArray[Any]
 """An array of NumPy's StringDType."""
@@ -55,32 +56,35 @@ class Clips:
 
 
 class ClipCollector:
-    """Gathers clips one by one, without keeping an object for each."""
+    """Gathers clips a folder at a time, without keeping an object for each."""
 
     def __init__(self) -> None:
         self._id_blocks: list[Strings] = []
         self._recent_ids: list[str] = []
         self._paths = bytearray()
-        self._offsets, self._sizes, self._mtimes_ns = array("q", [0]), array("q"), array("q")
+        self._count = 0
 
     def __len__(self) -> int:
-        return len(self._sizes)
+        return self._count
 
-    def add(self, name: str, path: str, size: int, mtime_ns: int) -> None:
+    def add(self, ids: list[str], folder: str, names: list[str]) -> None:
+        if not names:
+            return
         # An id must be valid UTF-8, so other bytes are spelt out: caf\xe9.wav.
-        clip_id = name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
-        self._recent_ids.append(clip_id)
-        if len(self._recent_ids) == _BLOCK:
+        if not "".join(ids).isascii():
+            ids = [os.fsencode(each).decode(errors="backslashreplace") for each in ids]
+        self._recent_ids += ids
+        if len(self._recent_ids) >= _BLOCK:
             self._pack_ids()
-        self._paths += os.fsencode(path) + b"\0"
-        self._offsets.append(len(self._paths))
-        self._sizes.append(size)
-        self._mtimes_ns.append(mtime_ns)
+        self._paths += os.fsencode(folder + f"\0{folder}".join(names) + "\0")
+        self._count += len(names)
 
     def finish(self) -> Clips:
         self._pack_ids()
-        files = Files(bytes(self._paths), np.array(self._offsets), np.array(self._sizes))
-        return Clips(np.concatenate(self._id_blocks), files, np.array(self._mtimes_ns))
+        paths = bytes(self._paths)
+        offsets = np.r_[0, np.flatnonzero(np.frombuffer(paths, np.uint8) == 0) + 1]
+        sizes, mtimes_ns = sizes_and_times(paths, offsets)
+        return Clips(np.concatenate(self._id_blocks), Files(paths, offsets, sizes), mtimes_ns)
 
     def _pack_ids(self) -> None:
         self._id_blocks.append(np.array(self._recent_ids, np.dtypes.StringDType()))

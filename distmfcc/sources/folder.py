@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from distmfcc.audio.formats import AUDIO_EXTENSIONS
 from distmfcc.errors import JobError
@@ -17,6 +18,13 @@ MAX_DEPTH = 200
 
 _WILDCARD = re.compile(r"[*?[]")
 _ANY_FOLDERS = "**"
+
+
+class Siblings(NamedTuple):
+    folder: str
+    prefix: str
+    """The folder's path below the root. Both end with a slash, unless this is empty."""
+    names: list[str]
 
 
 def split_glob(location: Path) -> tuple[Path, tuple[str, ...]]:
@@ -50,14 +58,14 @@ class FolderWalk:
         self._avoid = frozenset([_identity(str(avoid))] if os.path.isdir(avoid) else [])
         self._passed_over = passed_over
 
-    def files(self, root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Each file with its path below `root`."""
+    def files(self, root: Path) -> Iterator[Siblings]:
+        """The files below `root`, a run of one folder's at a time."""
         avoid = self._avoid - {_identity(str(root))}
         return self._walk(str(root), "", self._closure({0}), avoid)
 
     def _walk(
         self, folder: str, prefix: str, matched: set[int], ancestors: frozenset[tuple[int, int]]
-    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    ) -> Iterator[Siblings]:
         """`matched` holds each number of pattern parts that `prefix` can account for."""
         if prefix.count("/") > MAX_DEPTH:
             raise JobError(f"input: {folder} is over {MAX_DEPTH} folders deep. Flatten the corpus.")
@@ -72,7 +80,11 @@ class FolderWalk:
             raise _unreadable(folder, error) from error
 
         whole = len(self._pattern) in matched
+        siblings = Siblings(os.path.join(folder, ""), prefix, [])
         for name in sorted(named):
+            if whole and name[0] != "." and name[-1] != "/":  # nearly every file
+                siblings.names.append(name)
+                continue
             entry, is_folder = named[name], name.endswith("/")
             now = matched if whole else self._after(matched, entry.name)
             if not now or not (
@@ -84,9 +96,12 @@ class FolderWalk:
             elif is_folder and entry.name == "lost+found":  # a disk's root has one, unreadable
                 self._passed_over["hidden folder"] += 1
             elif is_folder:
+                yield siblings
                 yield from self._walk(entry.path, prefix + name, now, ancestors | {identity})
+                siblings = siblings._replace(names=[])
             else:
-                yield prefix + name, entry
+                siblings.names.append(name)
+        yield siblings
 
     def _after(self, matched: set[int], name: str) -> set[int]:
         pattern = self._pattern

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from distmfcc.errors import ClipError, JobError
 from distmfcc.sources.clips import ClipCollector, Clips, Files
 from distmfcc.sources.folder import FolderWalk, split_glob
 
+_USUAL_ENDINGS = (".flac", ".wav")
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -25,19 +27,29 @@ class Listing:
     """Files by kind: an extension, "no extension", "hidden" or "hidden folder"."""
 
 
-def list_clips(inputs: Sequence[Path], ids: str, output: Path) -> Listing:
+def list_clips(
+    inputs: Sequence[Path],
+    ids: str,
+    output: Path,
+    on_progress: Callable[[int], None] = lambda clips: None,
+) -> Listing:
     collector = ClipCollector()
     passed_over: Counter[str] = Counter()
     for location in inputs:
         found_before = len(collector)
         others: Counter[str] = Counter()
         root, pattern = split_glob(location)
-        for name, entry in FolderWalk(pattern, output, others).files(root):
-            stem, extension = os.path.splitext(entry.name)
-            if _is_audio(entry, extension.lower()):
-                collector.add(stem if ids == "stem" else name, entry.path, *_size_and_time(entry))
+        for folder, prefix, names in FolderWalk(pattern, output, others).files(root):
+            audio = [
+                name
+                for name in names
+                if name.endswith(_USUAL_ENDINGS) or _sort_out(folder + name, others)
+            ]
+            if ids == "stem":
+                collector.add([os.path.splitext(name)[0] for name in audio], folder, audio)
             else:
-                others[extension.lower() or "no extension"] += 1
+                collector.add([prefix + name for name in audio], folder, audio)
+            on_progress(len(collector))
         if len(collector) == found_before:
             found = f"only other files ({describe_counts(others)})" if others else "no files"
             raise JobError(
@@ -57,24 +69,25 @@ def describe_counts(counts: Counter[str], most: int = 5) -> str:
     return ", ".join(parts + ["..."] * (len(counts) > most))
 
 
-def _is_audio(entry: os.DirEntry[str], extension: str) -> bool:
+def _sort_out(path: str, others: Counter[str]) -> bool:
+    """Whether a file is audio. If not, it is counted."""
+    extension = os.path.splitext(path)[1].lower()
+    is_audio = _is_audio(path, extension)
+    if not is_audio:
+        others[extension or "no extension"] += 1
+    return is_audio
+
+
+def _is_audio(path: str, extension: str) -> bool:
     if extension in AUDIO_EXTENSIONS or extension in OTHER_EXTENSIONS:
         return extension in AUDIO_EXTENSIONS
     try:
-        with closing(AudioFile(os.fsencode(entry.path))) as file:
+        with closing(AudioFile(os.fsencode(path))) as file:
             return container_of(file.read(0, SIGNATURE_BYTES)) is not None
     except ClipError:  # a pipe or a device
         return False
     except OSError:  # it may be audio, or a dead link to a folder of it: let it fail on record
         return True
-
-
-def _size_and_time(entry: os.DirEntry[str]) -> tuple[int, int]:
-    try:
-        status = entry.stat()
-    except OSError:  # the worker that opens it records why
-        return 0, 0
-    return status.st_size, min(max(status.st_mtime_ns, 0), 2**63 - 1)
 
 
 def _refuse_overlap(files: Files) -> None:

@@ -53,6 +53,10 @@ def inspect_output(output: Path, options: layout.Json, fingerprint: str) -> Foun
     return Found.FINISHED if "index" in attributes else Found.UNFINISHED
 
 
+def may_be_finished(output: Path) -> bool:
+    return os.path.isdir(output / f"{layout.INDEX_PREFIX}1")
+
+
 def nearest_existing(output: Path) -> Path:
     """The output itself, or the closest thing above it that exists."""
     return next(path for path in (output, *output.parents) if os.path.lexists(path))

@@ -1,0 +1,29 @@
+"""Keeps a cold disk busy while the workers start."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from distmfcc.sources.clips import Files
+
+_MOST_BYTES = 8 << 30
+_MOST_FILES = 50_000
+
+
+def read_ahead(files: Files, is_over: Callable[[], bool]) -> None:
+    """Asks the system to cache the first files, using at most a quarter of the free memory."""
+    if not hasattr(os, "posix_fadvise"):
+        return
+    room = min(_MOST_BYTES, psutil.virtual_memory().available // 4)
+    sizes = files.sizes[:_MOST_FILES]
+    for position in sizes[sizes.cumsum() <= room].nonzero()[0].tolist():
+        if is_over():
+            return
+        with suppress(OSError):  # the worker that opens it records why
+            descriptor = os.open(files.path(position), os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)

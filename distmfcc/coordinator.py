@@ -136,15 +136,15 @@ def _commit(
         for first, record in zip(plan.bounds, in_order, strict=False)
         for position, reason in record.failures.items()
     }
-    stored = np.ones(len(clips), bool)
-    stored[list(reasons)] = False
+    ids = clips.ids()
+    stored = np.delete(np.arange(len(clips)), list(reasons)) if reasons else slice(None)
     columns = {
-        "id": clips.ids[stored],
+        "id": ids[stored],
         "start": np.concatenate([record.start for record in in_order]),
         "length": np.concatenate([record.length for record in in_order]),
         "samples": np.concatenate([record.samples for record in in_order]),
         "source_size": clips.files.sizes[stored],
         "source_mtime_ns": clips.mtimes_ns[stored],
     }
-    failures = {clips.ids[position]: reasons[position] for position in sorted(reasons)}
+    failures = {ids[position]: reasons[position] for position in sorted(reasons)}
     builder.commit(columns, failures, order.fingerprint)

@@ -35,8 +35,10 @@ def example_corpus():
 
 def test_the_example_job(tmp_path, device):
     shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
-    done = run_cli("submit", "jobs/corpus.yaml", "--device", device, cwd=tmp_path)
+    done = run_cli("submit", "jobs/corpus.yaml", "--device", device, "--profile", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert f"6 on the {device.upper()}" in done.stdout
+    assert "Bottleneck: " in done.stdout
     assert f"Device: {device.upper()}" in done.stderr
     assert "100%: 0.005 of 0.005 hours" in done.stderr
     assert "\x1b" not in done.stderr + done.stdout

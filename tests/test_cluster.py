@@ -10,12 +10,14 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distmfcc
-from distmfcc import Job, JobError, plan
+from distmfcc import Job, JobError, order, plan
 from distmfcc.cluster import remote
 from distmfcc.cluster.connect import connect
+from distmfcc.hosted import HostProcess
 from distmfcc.job import ClusterOptions
 from distmfcc.resources import Share, usable_cores
-from tests.support import assert_holds, python_environment, run_job, run_python, write_corpus
+from distmfcc.sources.clips import ClipCollector
+from tests.support import assert_holds, put, python_environment, run_job, run_python, write_corpus
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -234,3 +236,37 @@ def test_workers_do_not_outlive_a_killed_script(tmp_path, corpus):
         return [p for p in running if p.pid in family and p.info["status"] != psutil.STATUS_ZOMBIE]
 
     assert eventually(lambda: not alive())
+
+
+@pytest.fixture
+def hosts(monkeypatch):
+    """The hosts that were started, each with whether the listing had ended by then."""
+    started, listed = [], []
+    finish, start = ClipCollector.finish, HostProcess.__init__
+    monkeypatch.setattr(order, "SMALL_JOB_BYTES", 1)
+    monkeypatch.setattr(ClipCollector, "finish", lambda self: (listed.append(1), finish(self))[1])
+    monkeypatch.setattr(
+        HostProcess, "__init__", lambda *given: (started.append(bool(listed)), start(*given))[1]
+    )
+    return started
+
+
+def test_a_large_job_starts_its_cluster_during_the_listing(tmp_path, corpus, hosts):
+    assert_holds(run_job(tmp_path / "audio", tmp_path / "out")[1], corpus)
+    assert run_job(tmp_path / "audio", tmp_path / "out")[0].device is None
+    assert hosts == [False]
+
+
+def test_a_cluster_that_was_started_for_a_refused_job_goes_away(tmp_path, corpus, hosts, capfd):
+    put(tmp_path / "out/thesis.tex", b"")
+    children = set(psutil.Process().children(recursive=True))
+    with pytest.raises(JobError, match="not a distmfcc store"):
+        run_job(tmp_path / "audio", tmp_path / "out")
+    assert hosts == [False]
+    assert eventually(lambda: set(psutil.Process().children(recursive=True)) <= children)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_temporary_folder_too_long_for_a_socket(tmp_path, corpus):
+    os.environ["TMPDIR"] = str(put(tmp_path / ("long" * 30) / "x", b"").parent)
+    assert_holds(run_job(tmp_path / "audio", tmp_path / "out", cluster={"workers": 1})[1], corpus)

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from distmfcc import JobError
+from distmfcc.sources import status
 from distmfcc.sources.listing import list_clips
 from tests.support import encode, put, speech
 
@@ -20,7 +21,7 @@ def listing(*inputs, ids="path"):
 
 
 def ids_of(*inputs, **options):
-    return listing(*inputs, **options).clips.ids.tolist()
+    return listing(*inputs, **options).clips.ids().tolist()
 
 
 def test_ids_are_paths_in_sorted_order(tmp_path):
@@ -38,7 +39,7 @@ def test_other_files_are_counted_and_other_audio_is_kept(tmp_path):
     put(tmp_path / "voice.dat", encode(speech(5000), "OGG", "VORBIS"))
     os.mkfifo(tmp_path / "pipe")
     found = listing(tmp_path)
-    assert found.clips.ids.tolist() == [
+    assert found.clips.ids().tolist() == [
         "a.wav",
         "broken.mp3",
         "no-extension",
@@ -94,7 +95,7 @@ def test_the_output_is_not_listed(tmp_path):
 
 def test_a_name_that_is_not_utf8(tmp_path):
     clips = listing(make(tmp_path, os.fsdecode(b"caf\xe9.wav"))).clips
-    assert clips.ids.tolist() == ["caf\\xe9.wav"]
+    assert clips.ids().tolist() == ["caf\\xe9.wav"]
     assert os.path.exists(clips.files.path(0))
 
 
@@ -142,3 +143,28 @@ def test_an_unreadable_folder_is_refused_not_skipped(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "scandir", guarded)
     with pytest.raises(JobError, match="closed cannot be read: Permission denied"):
         ids_of(tmp_path)
+
+
+def test_names_that_are_spelt_alike_are_refused(tmp_path):
+    with pytest.raises(JobError, match="would both have the id"):
+        ids_of(make(tmp_path, os.fsdecode(b"caf\xe9.wav"), "caf\\xe9.wav"))
+
+
+@pytest.mark.parametrize("patience", [float("inf"), -1])
+def test_sizes_and_times_are_the_same_from_one_thread_or_many(tmp_path, monkeypatch, patience):
+    monkeypatch.setattr(status, "_TRIAL_FILES", 2)
+    monkeypatch.setattr(status, "_PATIENCE_SECONDS", patience)
+    times = [1_700_000_000_123_456_789 + i for i in range(1200)] + [-5 * 10**9]
+    for i, time in enumerate(times):
+        os.utime(put(tmp_path / f"{i:04d}.wav", bytes(i)), ns=(0, time))
+    (tmp_path / "dead.wav").symlink_to("gone")
+    (tmp_path / "link.wav").symlink_to("0007.wav")
+    clips = listing(tmp_path).clips
+    assert clips.files.sizes.tolist() == [*range(1201), 0, 7]
+    assert clips.mtimes_ns.tolist() == [*times[:-1], 0, 0, times[7]]
+
+
+def test_the_fingerprint_is_that_of_stores_already_written(tmp_path):
+    for name in ("a/é.wav", "b.flac"):
+        os.utime(put(tmp_path / name, b"12345"), ns=(0, 10**18))
+    assert listing(tmp_path).clips.fingerprint().startswith("62470b0ae64b681b")

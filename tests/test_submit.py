@@ -2,8 +2,11 @@
 
 import errno
 import os
+import pkgutil
 import threading
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -256,3 +259,31 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
     monkeypatch.setattr(worker, "new_engine", meeting_engine)
     report, _ = run_job(audio, output, cluster={"threads": 2})
     assert report.tasks_by_worker.total() == 2
+
+
+@pytest.mark.parametrize(
+    ("stage", "slow"),
+    [
+        ("start-up", "distmfcc.worker.new_engine"),
+        ("read", "distmfcc.audio.decode.AudioFile"),
+        ("decode", "distmfcc.audio.decode.Clip.add_to"),
+        ("features", "distmfcc.engines.cpu.CpuEngine.compute"),
+        ("write", "distmfcc.store.writer.FeatureArray.start_write"),
+        ("finish", "distmfcc.coordinator._commit"),
+    ],
+)
+def test_the_profile_names_the_stage_that_was_held_up(audio, output, monkeypatch, stage, slow):
+    """The clocks jump by an hour inside the stage."""
+    write_corpus(audio, 1)
+    original, hours = pkgutil.resolve_name(slow), []
+    monkeypatch.setattr(slow, lambda *given: (hours.append(1), original(*given))[1])
+    clocks = SimpleNamespace(
+        time=lambda: time.time() + 3600 * len(hours),
+        perf_counter=lambda: time.perf_counter() + 3600 * len(hours),
+        monotonic=time.monotonic,
+    )
+    for module in ("stages", "order", "coordinator"):
+        monkeypatch.setattr(f"distmfcc.{module}.time", clocks)
+    report, _ = run_job(audio, output)
+    assert f"Bottleneck: {stage} (" in str(report.profile)
+    assert sum(report.profile.seconds.values()) == pytest.approx(report.seconds)

@@ -34,10 +34,17 @@ class DaskCrew:
     Each task is pinned to its worker, since the scheduler counts a seceded task as no load.
     """
 
-    def __init__(self, order: Order, client: Client, is_own_cluster: bool) -> None:
+    def __init__(
+        self,
+        order: Order,
+        client: Client,
+        is_own_cluster: bool,
+        on_closed: Callable[[], object] = lambda: None,
+    ) -> None:
         self._order = order
         self._client = client
         self._is_own_cluster = is_own_cluster
+        self._on_closed = on_closed
         self._run_id = uuid.uuid4().hex
         self._device = order.device
         self._surveys: dict[str, remote.Survey] = {}
@@ -102,6 +109,7 @@ class DaskCrew:
                 on_error="ignore",
                 callback_timeout=_TEAR_DOWN_SECONDS,
             )
+        self._on_closed()
 
     def _wait_for_workers(self, line: Line) -> set[str]:
         """A joined cluster may wait hours in a queue; our own restarts a worker in seconds."""

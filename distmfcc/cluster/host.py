@@ -14,6 +14,8 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
@@ -75,9 +77,13 @@ def _carry_out(
         return message
 
     threading.Thread(target=listen, daemon=True).start()
-    with connect(receive(), device) as client:
+    cluster = ExitStack()
+    client = cluster.enter_context(connect(receive(), device))
+    # The cluster closes while the index is being written.
+    with cluster, ThreadPoolExecutor(1) as closer:
         order = receive()
-        return coordinate(order, DaskCrew(order, client, is_own_cluster=bool(device)), line, send)
+        crew = DaskCrew(order, client, bool(device), on_closed=lambda: closer.submit(cluster.close))
+        return coordinate(order, crew, line, send)
 
 
 if __name__ == "__main__":

@@ -40,18 +40,25 @@ class Files:
 
 @dataclass(frozen=True)
 class Clips:
-    ids: Strings
+    packed_ids: bytes
+    """UTF-8, back to back, each ended by a zero byte."""
     files: Files
     mtimes_ns: NDArray[np.int64]
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.files)
+
+    def ids(self) -> Strings:
+        ids, bounds = np.empty(len(self), np.dtypes.StringDType()), _bounds(self.packed_ids)
+        for first in range(0, len(self), _BLOCK):
+            start, end = bounds[first], bounds[min(first + _BLOCK, len(self))]
+            ids[first : first + _BLOCK] = self.packed_ids[start : end - 1].decode().split("\0")
+        return ids
 
     def fingerprint(self) -> str:
         """Changes when a clip is added, removed, renamed or rewritten."""
         digest = hashlib.sha256(self.files.sizes.tobytes() + self.mtimes_ns.tobytes())
-        for start in range(0, len(self), _BLOCK):
-            digest.update("\0".join([*self.ids[start : start + _BLOCK].tolist(), ""]).encode())
+        digest.update(self.packed_ids)
         return digest.hexdigest()
 
 
@@ -59,33 +66,29 @@ class ClipCollector:
     """Gathers clips a folder at a time, without keeping an object for each."""
 
     def __init__(self) -> None:
-        self._id_blocks: list[Strings] = []
-        self._recent_ids: list[str] = []
-        self._paths = bytearray()
+        self._ids, self._paths = bytearray(), bytearray()
         self._count = 0
 
     def __len__(self) -> int:
         return self._count
 
-    def add(self, ids: list[str], folder: str, names: list[str]) -> None:
-        if not names:
-            return
-        # An id must be valid UTF-8, so other bytes are spelt out: caf\xe9.wav.
-        if not "".join(ids).isascii():
-            ids = [os.fsencode(each).decode(errors="backslashreplace") for each in ids]
-        self._recent_ids += ids
-        if len(self._recent_ids) >= _BLOCK:
-            self._pack_ids()
-        self._paths += os.fsencode(folder + f"\0{folder}".join(names) + "\0")
-        self._count += len(names)
+    def add(self, folder: str, names: list[str], id_prefix: str, ids: list[str]) -> None:
+        if names:
+            self._paths += _packed(folder, names)
+            # An id must be valid UTF-8, so other bytes are spelt out: caf\xe9.wav.
+            self._ids += _packed(id_prefix, ids).decode(errors="backslashreplace").encode()
+            self._count += len(names)
 
     def finish(self) -> Clips:
-        self._pack_ids()
         paths = bytes(self._paths)
-        offsets = np.r_[0, np.flatnonzero(np.frombuffer(paths, np.uint8) == 0) + 1]
+        offsets = _bounds(paths)
         sizes, mtimes_ns = sizes_and_times(paths, offsets)
-        return Clips(np.concatenate(self._id_blocks), Files(paths, offsets, sizes), mtimes_ns)
+        return Clips(bytes(self._ids), Files(paths, offsets, sizes), mtimes_ns)
 
-    def _pack_ids(self) -> None:
-        self._id_blocks.append(np.array(self._recent_ids, np.dtypes.StringDType()))
-        self._recent_ids = []
+
+def _packed(prefix: str, names: list[str]) -> bytes:
+    return os.fsencode(prefix + f"\0{prefix}".join(names) + "\0")
+
+
+def _bounds(packed: bytes) -> NDArray[np.int64]:
+    return np.append(0, np.flatnonzero(np.frombuffer(packed, np.uint8) == 0) + 1)

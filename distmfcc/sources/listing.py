@@ -46,9 +46,9 @@ def list_clips(
                 if name.endswith(_USUAL_ENDINGS) or _sort_out(folder + name, others)
             ]
             if ids == "stem":
-                collector.add([os.path.splitext(name)[0] for name in audio], folder, audio)
+                collector.add(folder, audio, "", [os.path.splitext(name)[0] for name in audio])
             else:
-                collector.add([prefix + name for name in audio], folder, audio)
+                collector.add(folder, audio, prefix, audio)
             on_progress(len(collector))
         if len(collector) == found_before:
             found = f"only other files ({describe_counts(others)})" if others else "no files"
@@ -60,7 +60,9 @@ def list_clips(
     clips = collector.finish()
     if len(inputs) > 1:
         _refuse_overlap(clips.files)
-    _refuse_equal_ids(clips, ids)
+    # The paths below one folder differ, and so do their ids unless bytes had to be spelt out.
+    if len(inputs) > 1 or ids == "stem" or b"\\x" in clips.packed_ids:
+        _refuse_equal_ids(clips, ids)
     return Listing(clips, passed_over)
 
 
@@ -99,11 +101,12 @@ def _refuse_overlap(files: Files) -> None:
 
 
 def _refuse_equal_ids(clips: Clips, ids: str) -> None:
-    for pair in _repeats(clips.ids):
+    names = clips.ids()
+    for pair in _repeats(names):
         first, second = (os.fsdecode(clips.files.path(position)) for position in pair)
         way_out = "Set `ids: path`" if ids == "stem" else "Give their common folder as the input"
         raise JobError(
-            f"input: {first} and {second} would both have the id {clips.ids[pair[0]]!r}. "
+            f"input: {first} and {second} would both have the id {names[pair[0]]!r}. "
             f"{way_out}, or rename one."
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.store import layout
-from distmfcc.store.columns import encode_column, id_hash
+from distmfcc.store.columns import encode_column, id_hashes
 from distmfcc.store.destination import PLAN
 from distmfcc.store.durable import sync_folders, write_errors, write_files, write_json
 from distmfcc.store.writer import leased_shards
@@ -72,7 +72,7 @@ class StoreBuilder:
 def _index_files(
     columns: Mapping[str, NDArray[Any]], failures: Mapping[str, str], fingerprint: str
 ) -> Iterator[tuple[str, bytes]]:
-    hashes = np.fromiter(map(id_hash, columns["id"]), np.uint32, len(columns["id"]))
+    hashes = id_hashes(columns["id"])
     order = np.argsort(hashes, kind="stable")
     text = np.dtypes.StringDType()
     by_dimension: dict[str, Mapping[str, NDArray[Any]]] = {

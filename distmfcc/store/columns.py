@@ -22,6 +22,15 @@ def id_hash(clip_id: str) -> int:
     return zlib.crc32(clip_id.encode(errors="surrogatepass"))
 
 
+def id_hashes(ids: NDArray[Any]) -> NDArray[np.uint32]:
+    """`id_hash` of each, with no Python between them."""
+    hashes = np.empty(len(ids), np.uint32)
+    for start in range(0, len(ids), _CHUNK_LENGTH):
+        part = slice(start, start + _CHUNK_LENGTH)
+        hashes[part] = list(map(zlib.crc32, map(str.encode, ids[part].tolist())))
+    return hashes
+
+
 def encode_column(values: NDArray[Any], dimension: str) -> Iterator[tuple[str, bytes]]:
     """The files of a column, by their path below it."""
     is_text = values.dtype.kind == "T"
@@ -30,8 +39,9 @@ def encode_column(values: NDArray[Any], dimension: str) -> Iterator[tuple[str, b
     metadata = layout.column_metadata(dimension, len(values), chunk_length, data_type)
     yield layout.METADATA, json.dumps(metadata).encode()
     for number, start in enumerate(range(0, len(values), chunk_length)):
-        part = values[start : start + chunk_length]
-        chunk = np.concatenate([part, np.zeros(chunk_length - len(part), part.dtype)])
+        chunk = values[start : start + chunk_length]
+        if len(chunk) < chunk_length:
+            chunk = np.concatenate([chunk, np.zeros(chunk_length - len(chunk), chunk.dtype)])
         data = bytes(VLenUTF8().encode(chunk.astype(object))) if is_text else chunk.tobytes()
         yield f"c/{number}", data + layout.checksum(data)
 

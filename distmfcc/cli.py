@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from distmfcc.errors import JobError, as_user_error
+from distmfcc.importing import without_collections
 from distmfcc.version import __version__
 
 TOO_MANY_FAILURES = 1
@@ -52,9 +54,10 @@ def submit(
 
     Exit status: 0 done, 1 done with too many failed clips, 2 refused, 3 stopped early.
     """
-    from distmfcc import run as runs
-    from distmfcc.display import Display
-    from distmfcc.job import Job
+    with without_collections():
+        from distmfcc import run as runs
+        from distmfcc.display import Display
+        from distmfcc.job import Job
 
     overrides = _given(
         input=inputs,
@@ -97,7 +100,10 @@ def doctor() -> None:
 
 
 def main() -> None:
-    app(prog_name="distmfcc")
+    try:
+        app(prog_name="distmfcc")
+    finally:
+        gc.freeze()  # spares the interpreter its last collections
 
 
 def _given(**options: Any) -> dict[str, Any]:

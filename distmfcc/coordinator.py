@@ -136,15 +136,13 @@ def _commit(
         for first, record in zip(plan.bounds, in_order, strict=False)
         for position, reason in record.failures.items()
     }
-    ids = clips.ids()
-    stored = np.delete(np.arange(len(clips)), list(reasons)) if reasons else slice(None)
+    failed = sorted(reasons)
     columns = {
-        "id": ids[stored],
         "start": np.concatenate([record.start for record in in_order]),
         "length": np.concatenate([record.length for record in in_order]),
         "samples": np.concatenate([record.samples for record in in_order]),
-        "source_size": clips.files.sizes[stored],
-        "source_mtime_ns": clips.mtimes_ns[stored],
+        "source_size": np.delete(clips.files.sizes, failed),
+        "source_mtime_ns": np.delete(clips.mtimes_ns, failed),
     }
-    failures = {ids[position]: reasons[position] for position in sorted(reasons)}
-    builder.commit(columns, failures, order.fingerprint)
+    failures = {clips.ids[position].decode(): reasons[position] for position in failed}
+    builder.commit(clips.ids.without(failed), columns, failures, order.fingerprint)

@@ -20,6 +20,7 @@ import numpy as np
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.factory import inspect_gpu, new_engine, starting_gpu
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.importing import without_collections
 from distmfcc.job import Job
 from distmfcc.plan import Task, balanced_bounds, costs
 from distmfcc.profiling import Effort
@@ -64,7 +65,7 @@ class Worker:
         self._gpu_route: GpuRoute | None = None
         self._mark: Marker = nullcontext
         if isinstance(engine, GpuEngine):
-            with starting_gpu():
+            with starting_gpu(), without_collections():
                 from distmfcc.routes import gpu  # it loads Numba
 
                 self._gpu_route, self._mark = (

@@ -12,6 +12,7 @@ from distmfcc.audio.header import wanted_channel
 from distmfcc.engines.gpu.decoding import DecodeKernels
 from distmfcc.engines.gpu.lane import Lane
 from distmfcc.options import AudioOptions
+from distmfcc.packed import Packed
 from distmfcc.sources.clips import Files
 from tests.support import as_float
 
@@ -32,9 +33,8 @@ def decode(path, listed_size=None, **options):
 
 def read_batch(paths, sizes=None, filler=b"\xff", **options):
     """The buffer is full of `filler` at first, as a reused one holds an earlier batch."""
-    names = [bytes(path) + b"\0" for path in paths]
     sizes = np.array([path.lstat().st_size for path in paths] if sizes is None else sizes)
-    files = Files(b"".join(names), np.cumsum([0, *map(len, names)]), sizes)
+    files = Files(Packed.of(paths), sizes)
     room = slot_sizes(sizes).sum()
     buffer = np.frombuffer(bytearray(filler * (room // len(filler) + 1)), np.uint8)[:room]
     audio = AudioOptions(**options)

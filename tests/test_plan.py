@@ -5,6 +5,7 @@ import pytest
 
 from distmfcc import JobError
 from distmfcc.job import ClusterOptions
+from distmfcc.packed import Packed
 from distmfcc.plan import costs, make_plan
 from distmfcc.resources import MIB, Share, memory_limits
 from distmfcc.sources.clips import Files
@@ -13,7 +14,7 @@ GIB = 1024 * MIB
 
 
 def files_of(sizes):
-    return Files(b"x\0" * len(sizes), 2 * np.arange(len(sizes) + 1), np.array(sizes, np.int64))
+    return Files(Packed.of("x" * len(sizes)), np.array(sizes, np.int64))
 
 
 @pytest.mark.parametrize("seed", range(20))

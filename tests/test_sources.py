@@ -20,8 +20,12 @@ def listing(*inputs, ids="path"):
     return list_clips(inputs, ids, output=inputs[0] / "out.zarr")
 
 
+def texts(packed):
+    return packed.data.decode().split("\0")[:-1]
+
+
 def ids_of(*inputs, **options):
-    return listing(*inputs, **options).clips.ids().tolist()
+    return texts(listing(*inputs, **options).clips.ids)
 
 
 def test_ids_are_paths_in_sorted_order(tmp_path):
@@ -39,7 +43,7 @@ def test_other_files_are_counted_and_other_audio_is_kept(tmp_path):
     put(tmp_path / "voice.dat", encode(speech(5000), "OGG", "VORBIS"))
     os.mkfifo(tmp_path / "pipe")
     found = listing(tmp_path)
-    assert found.clips.ids().tolist() == [
+    assert texts(found.clips.ids) == [
         "a.wav",
         "broken.mp3",
         "no-extension",
@@ -95,8 +99,8 @@ def test_the_output_is_not_listed(tmp_path):
 
 def test_a_name_that_is_not_utf8(tmp_path):
     clips = listing(make(tmp_path, os.fsdecode(b"caf\xe9.wav"))).clips
-    assert clips.ids().tolist() == ["caf\\xe9.wav"]
-    assert os.path.exists(clips.files.path(0))
+    assert texts(clips.ids) == ["caf\\xe9.wav"]
+    assert os.path.exists(clips.files.paths[0])
 
 
 def test_stems_are_ids_if_they_are_unique(tmp_path):

@@ -12,6 +12,7 @@ import zarr
 
 import distmfcc
 from distmfcc import StoreError
+from distmfcc.packed import Packed
 from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.columns import id_hash
@@ -43,8 +44,8 @@ def begin(path, dims=256):
 
 
 def commit(builder, ids, starts, lengths):
-    columns = {"id": np.array(ids, np.dtypes.StringDType()), "start": starts, "length": lengths}
-    builder.commit(columns, failures={}, fingerprint="")
+    columns = {"start": starts, "length": lengths}
+    builder.commit(Packed.of(ids), columns, failures={}, fingerprint="")
 
 
 def test_clips_by_position_and_by_id(store):

@@ -44,8 +44,8 @@ def read_files(
     _read_all(
         table.view(np.int64).reshape(len(files), -1),
         buffer,
-        np.frombuffer(files.paths, np.uint8).copy(),
-        np.array(files.offsets, np.int64),
+        np.frombuffer(files.paths.data, np.uint8).copy(),
+        np.array(files.paths.offsets, np.int64),
         starts,
         sizes,
         np.empty(open_ahead, np.int32),

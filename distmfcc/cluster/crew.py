@@ -154,7 +154,7 @@ class DaskCrew:
 
     def _survey(self, addresses: set[str]) -> None:
         job, files = self._order.job, self._order.listing.clips.files
-        paths = [os.fsdecode(files.path(0)), str(nearest_existing(job.output))]
+        paths = [os.fsdecode(files.paths[0]), str(nearest_existing(job.output))]
         self._surveys |= self._on_workers(addresses, remote.survey, self._device, paths)
 
     def _set_up(self, addresses: set[str]) -> list[tuple[str, int]]:
@@ -246,7 +246,7 @@ class DaskCrew:
 
 def _check_losses(task: Task, losses: int) -> None:
     if losses >= _MAX_LOSSES_OF_A_TASK:
-        first, last = (os.fsdecode(task.files.path(i)) for i in (0, len(task.files) - 1))
+        first, last = (os.fsdecode(task.files.paths[i]) for i in (0, len(task.files) - 1))
         raise RunError(
             f"{losses} workers died while reading the clips from {first} to {last}. They may have "
             "run out of memory: lower cluster.workers, and run the job again to go on from here."

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 
 from distmfcc.cluster import nursery
 from distmfcc.errors import as_user_error
+from distmfcc.importing import without_collections
 
 
 def main(device: str | None) -> None:
@@ -52,10 +53,13 @@ def _carry_out(
     send: Callable[[object], None],
     cancelled: threading.Event,
 ) -> object:
-    from distmfcc.cluster.connect import connect
-    from distmfcc.cluster.crew import DaskCrew
-    from distmfcc.coordinator import coordinate
-    from distmfcc.crew import Line
+    with without_collections():
+        from distmfcc.cluster.connect import connect
+        from distmfcc.cluster.crew import DaskCrew
+        from distmfcc.coordinator import coordinate
+        from distmfcc.crew import Line
+
+        gc.freeze()
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes as an error
     line, inbox = Line(send, cancelled), SimpleQueue[Any]()

@@ -19,17 +19,13 @@ ENVIRONMENT = {
 }
 """What must be set before a worker's interpreter starts. The last four are Dask's defaults."""
 
-_MODULES = {
-    "cpu": ["distmfcc.engines.cpu"],
-    "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],
-}
+DEVICE_VARIABLE = "DISTMFCC_PRELOAD_FOR"
 
 
 def start(device: str) -> None:
     """Call it before Dask is imported. It returns at once."""
-    os.environ.update(ENVIRONMENT)
-    common = ["distmfcc.cluster.remote", "distmfcc.worker"]
-    forkserver.set_forkserver_preload(common + _MODULES[device])
+    os.environ.update(ENVIRONMENT | {DEVICE_VARIABLE: device})
+    forkserver.set_forkserver_preload(["distmfcc.cluster.preload"])
     with suppress(OSError):  # TMPDIR is too long for a socket, and Dask will spawn its workers
         forkserver.ensure_running()
         os.environ["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"

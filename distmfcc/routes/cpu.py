@@ -58,7 +58,7 @@ class CpuRoute:
                     shard.failures[position] = str(error)
 
         def open_clip(at: int) -> None:
-            clips[at] = Clip(shard.files.path(at), self._setting.audio, shard.files.sizes.item(at))
+            clips[at] = Clip(shard.files.paths[at], self._setting.audio, shard.files.sizes.item(at))
 
         try:
             with shard.clock.timing("read"):

@@ -90,7 +90,7 @@ class GpuRoute:
 
     def _describe(self, files: Files) -> NDArray[np.void] | None:
         try:
-            with closing(AudioFile(files.path(0))) as file:
+            with closing(AudioFile(files.paths[0])) as file:
                 header = read_header(file, *self._wanted)
                 if header.codec == Codec.FLAC and not header.samples:
                     header = header._replace(samples=flac_frames.count_samples(file, header))

@@ -3,62 +3,42 @@
 import hashlib
 import os
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.packed import Packed
 from distmfcc.sources.status import sizes_and_times
-
-Strings = NDArray[Any]
-"""An array of NumPy's StringDType."""
-
-_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True)
 class Files:
     """All that a worker needs to know of its clips."""
 
-    paths: bytes
-    """Back to back, each ended by a zero byte. Names need not be valid UTF-8."""
-    offsets: NDArray[np.int64]
-    """Where each path starts, and where the last one ends."""
+    paths: Packed
+    """They need not be valid UTF-8."""
     sizes: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def path(self, index: int) -> bytes:
-        return self.paths[self.offsets[index] : self.offsets[index + 1] - 1]
-
     def part(self, start: int, stop: int) -> "Files":
-        offsets = self.offsets[start : stop + 1]
-        paths = self.paths[offsets[0] : offsets[-1]]
-        return Files(paths, offsets - offsets[0], self.sizes[start:stop])
+        return Files(self.paths.part(start, stop), self.sizes[start:stop])
 
 
 @dataclass(frozen=True)
 class Clips:
-    packed_ids: bytes
-    """UTF-8, back to back, each ended by a zero byte."""
+    ids: Packed
     files: Files
     mtimes_ns: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def ids(self) -> Strings:
-        ids, bounds = np.empty(len(self), np.dtypes.StringDType()), _bounds(self.packed_ids)
-        for first in range(0, len(self), _BLOCK):
-            start, end = bounds[first], bounds[min(first + _BLOCK, len(self))]
-            ids[first : first + _BLOCK] = self.packed_ids[start : end - 1].decode().split("\0")
-        return ids
-
     def fingerprint(self) -> str:
         """Changes when a clip is added, removed, renamed or rewritten."""
         digest = hashlib.sha256(self.files.sizes.tobytes() + self.mtimes_ns.tobytes())
-        digest.update(self.packed_ids)
+        digest.update(self.ids.data)
         return digest.hexdigest()
 
 
@@ -80,15 +60,10 @@ class ClipCollector:
             self._count += len(names)
 
     def finish(self) -> Clips:
-        paths = bytes(self._paths)
-        offsets = _bounds(paths)
-        sizes, mtimes_ns = sizes_and_times(paths, offsets)
-        return Clips(bytes(self._ids), Files(paths, offsets, sizes), mtimes_ns)
+        ids, paths = Packed.from_data(bytes(self._ids)), Packed.from_data(bytes(self._paths))
+        sizes, mtimes_ns = sizes_and_times(paths)
+        return Clips(ids, Files(paths, sizes), mtimes_ns)
 
 
 def _packed(prefix: str, names: list[str]) -> bytes:
     return os.fsencode(prefix + f"\0{prefix}".join(names) + "\0")
-
-
-def _bounds(packed: bytes) -> NDArray[np.int64]:
-    return np.append(0, np.flatnonzero(np.frombuffer(packed, np.uint8) == 0) + 1)

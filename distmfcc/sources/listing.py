@@ -2,22 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distmfcc.audio.file import AudioFile
 from distmfcc.audio.formats import AUDIO_EXTENSIONS, OTHER_EXTENSIONS, SIGNATURE_BYTES, container_of
 from distmfcc.errors import ClipError, JobError
+from distmfcc.packed import Packed
 from distmfcc.sources.clips import ClipCollector, Clips, Files
 from distmfcc.sources.folder import FolderWalk, split_glob
 
 _USUAL_ENDINGS = (".flac", ".wav")
+_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def list_clips(
     if len(inputs) > 1:
         _refuse_overlap(clips.files)
     # The paths below one folder differ, and so do their ids unless bytes had to be spelt out.
-    if len(inputs) > 1 or ids == "stem" or b"\\x" in clips.packed_ids:
+    if len(inputs) > 1 or ids == "stem" or b"\\x" in clips.ids.data:
         _refuse_equal_ids(clips, ids)
     return Listing(clips, passed_over)
 
@@ -93,29 +94,29 @@ def _is_audio(path: str, extension: str) -> bool:
 
 
 def _refuse_overlap(files: Files) -> None:
-    hashes = np.fromiter((hash(files.path(i)) for i in range(len(files))), np.int64, len(files))
-    for first, second in _repeats(hashes):
-        if files.path(first) == files.path(second):
-            path = os.fsdecode(files.path(first))
-            raise JobError(f"input: {path} is named by two inputs. Remove one of them.")
+    if pair := _first_repeat(files.paths):
+        path = os.fsdecode(files.paths[pair[0]])
+        raise JobError(f"input: {path} is named by two inputs. Remove one of them.")
 
 
 def _refuse_equal_ids(clips: Clips, ids: str) -> None:
-    names = clips.ids()
-    for pair in _repeats(names):
-        first, second = (os.fsdecode(clips.files.path(position)) for position in pair)
+    if pair := _first_repeat(clips.ids):
+        first, second = (os.fsdecode(clips.files.paths[position]) for position in pair)
         way_out = "Set `ids: path`" if ids == "stem" else "Give their common folder as the input"
         raise JobError(
-            f"input: {first} and {second} would both have the id {names[pair[0]]!r}. "
+            f"input: {first} and {second} would both have the id {clips.ids[pair[0]].decode()!r}. "
             f"{way_out}, or rename one."
         )
 
 
-def _repeats(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
-    """Pairs of positions that hold the same value."""
-    if (values[:-1] < values[1:]).all():
-        return
-    order = np.argsort(values, kind="stable")
-    in_order = values[order]
-    for rank in np.flatnonzero(in_order[:-1] == in_order[1:]):
-        yield order[rank], order[rank + 1]
+def _first_repeat(strings: Packed) -> tuple[int, int] | None:
+    """Two positions that hold the same string."""
+    each = chain.from_iterable(strings.blocks(_BLOCK))
+    hashes = np.fromiter(map(hash, each), np.int64, len(strings))
+    in_order = np.sort(hashes)
+    suspects = np.isin(hashes, in_order[1:][in_order[1:] == in_order[:-1]])
+    seen: dict[bytes, int] = {}
+    for position in np.flatnonzero(suspects).tolist():
+        if seen.setdefault(strings[position], position) != position:
+            return seen[strings[position]], position
+    return None

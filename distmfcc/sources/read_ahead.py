@@ -22,7 +22,7 @@ def read_ahead(files: Files, is_over: Callable[[], bool]) -> None:
         if is_over():
             return
         with suppress(OSError):  # the worker that opens it records why
-            descriptor = os.open(files.path(position), os.O_RDONLY | os.O_NONBLOCK)
+            descriptor = os.open(files.paths[position], os.O_RDONLY | os.O_NONBLOCK)
             try:
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
             finally:

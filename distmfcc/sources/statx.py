@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.compiled import address_of, c_statx, without_gil
+from distmfcc.packed import Packed
 
 _THREADS = 32  # a network file system answers each in about a millisecond
 _FILES_AT_A_TIME = 512
@@ -19,13 +20,13 @@ _SIZE_WORD, _SECONDS_WORD = 5, 14  # of 64 bits
 _LAST_SECOND = 2**63 // 10**9 - 1
 
 
-def ask_at_once(found: NDArray[np.int64], paths: bytes, offsets: NDArray[np.int64]) -> None:
+def ask_at_once(found: NDArray[np.int64], paths: Packed) -> None:
     """Leaves `found` as it is for a file that gives an error or an odd time."""
-    names, count = np.frombuffer(paths, np.uint8).copy(), found.shape[1]
+    names, count = np.frombuffer(paths.data, np.uint8).copy(), found.shape[1]
     step = max(_FILES_AT_A_TIME, count // (4 * _THREADS))
 
     def ask(first: int) -> None:
-        _ask(found, names, offsets, first, min(first + step, count))
+        _ask(found, names, paths.offsets, first, min(first + step, count))
 
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(ask, range(0, count, step)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.packed import Packed
 from distmfcc.store import layout
 from distmfcc.store.columns import encode_column, id_hashes
 from distmfcc.store.destination import PLAN
@@ -45,13 +46,17 @@ class StoreBuilder:
             sync_folders(store)
 
     def commit(
-        self, columns: Mapping[str, NDArray[Any]], failures: Mapping[str, str], fingerprint: str
+        self,
+        ids: Packed,
+        columns: Mapping[str, NDArray[Any]],
+        failures: Mapping[str, str],
+        fingerprint: str,
     ) -> None:
         """Writes the index, then names it in the attributes: that one write finishes the store."""
         store, index = self._store, self._store / _FIRST_INDEX
         starts, lengths = columns["start"], columns["length"]
         with write_errors(store):
-            write_files(index, _index_files(columns, failures, fingerprint))
+            write_files(index, _index_files(ids, columns, failures, fingerprint))
             sync_folders(index, store)
             self._set_rows(int((starts + lengths).max(initial=0)))
             attributes = self._attributes | {"index": index.name}
@@ -70,17 +75,19 @@ class StoreBuilder:
 
 
 def _index_files(
-    columns: Mapping[str, NDArray[Any]], failures: Mapping[str, str], fingerprint: str
+    ids: Packed, columns: Mapping[str, NDArray[Any]], failures: Mapping[str, str], fingerprint: str
 ) -> Iterator[tuple[str, bytes]]:
-    hashes = id_hashes(columns["id"])
-    order = np.argsort(hashes, kind="stable")
-    text = np.dtypes.StringDType()
-    by_dimension: dict[str, Mapping[str, NDArray[Any]]] = {
-        "clip": columns,
-        "hash_rank": {"hash": hashes[order], "hash_position": order},
+    # With its position below each hash, NumPy's fastest sort is stable too.
+    ranked = np.sort(id_hashes(ids).astype(np.uint64) << 32 | np.arange(len(ids), dtype=np.uint32))
+    by_dimension: dict[str, Mapping[str, NDArray[Any] | Packed]] = {
+        "clip": {"id": ids, **columns},
+        "hash_rank": {
+            "hash": (ranked >> 32).astype(np.uint32),
+            "hash_position": (ranked & 0xFFFFFFFF).astype(np.int64),
+        },
         "failure": {
-            "failed_id": np.array(list(failures), text),
-            "failed_reason": np.array(list(failures.values()), text),
+            "failed_id": Packed.of(failures),
+            "failed_reason": Packed.of(failures.values()),
         },
     }
     yield layout.METADATA, json.dumps(layout.group_metadata({"fingerprint": fingerprint})).encode()

@@ -6,13 +6,15 @@ They are encoded here because tensorstore has no string arrays, and zarr-python 
 import json
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numcodecs import VLenUTF8
+from numcodecs import VLenBytes, VLenUTF8
 from numpy.typing import NDArray
 
+from distmfcc.packed import Packed
 from distmfcc.store import layout
 
 _CHUNK_LENGTH = 1 << 14
@@ -22,27 +24,27 @@ def id_hash(clip_id: str) -> int:
     return zlib.crc32(clip_id.encode(errors="surrogatepass"))
 
 
-def id_hashes(ids: NDArray[Any]) -> NDArray[np.uint32]:
+def id_hashes(ids: Packed) -> NDArray[np.uint32]:
     """`id_hash` of each, with no Python between them."""
-    hashes = np.empty(len(ids), np.uint32)
-    for start in range(0, len(ids), _CHUNK_LENGTH):
-        part = slice(start, start + _CHUNK_LENGTH)
-        hashes[part] = list(map(zlib.crc32, map(str.encode, ids[part].tolist())))
-    return hashes
+    each = chain.from_iterable(ids.blocks(_CHUNK_LENGTH))
+    return np.fromiter(map(zlib.crc32, each), np.uint32, len(ids))
 
 
-def encode_column(values: NDArray[Any], dimension: str) -> Iterator[tuple[str, bytes]]:
+def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tuple[str, bytes]]:
     """The files of a column, by their path below it."""
-    is_text = values.dtype.kind == "T"
-    chunk_length = min(max(1, len(values)), _CHUNK_LENGTH)
-    data_type = "string" if is_text else values.dtype.name
-    metadata = layout.column_metadata(dimension, len(values), chunk_length, data_type)
+    length = min(max(1, len(values)), _CHUNK_LENGTH)
+    if isinstance(values, Packed):
+        data_type = "string"
+        padded = (block + [b""] * (length - len(block)) for block in values.blocks(length))
+        # Strings that are UTF-8 already have the same encoding as bytes.
+        chunks = (bytes(VLenBytes().encode(np.array(block, object))) for block in padded)
+    else:
+        data_type = values.dtype.name
+        parts = (values[start : start + length] for start in range(0, len(values), length))
+        chunks = (part.tobytes().ljust(length * part.itemsize, b"\0") for part in parts)
+    metadata = layout.column_metadata(dimension, len(values), length, data_type)
     yield layout.METADATA, json.dumps(metadata).encode()
-    for number, start in enumerate(range(0, len(values), chunk_length)):
-        chunk = values[start : start + chunk_length]
-        if len(chunk) < chunk_length:
-            chunk = np.concatenate([chunk, np.zeros(chunk_length - len(chunk), chunk.dtype)])
-        data = bytes(VLenUTF8().encode(chunk.astype(object))) if is_text else chunk.tobytes()
+    for number, data in enumerate(chunks):
         yield f"c/{number}", data + layout.checksum(data)
 
 

@@ -1,0 +1,19 @@
+"""What the fork server imports. Only it may import this."""
+
+import gc
+import importlib
+import os
+
+from distmfcc.cluster.nursery import DEVICE_VARIABLE
+from distmfcc.importing import without_collections
+
+_COMMON = ["distmfcc.cluster.remote", "distmfcc.worker"]
+_FOR_DEVICE = {
+    "cpu": ["distmfcc.engines.cpu"],
+    "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],
+}
+
+with without_collections():
+    for _module in _COMMON + _FOR_DEVICE[os.environ[DEVICE_VARIABLE]]:
+        importlib.import_module(_module)
+    gc.freeze()  # or each worker's first collection would copy all these pages

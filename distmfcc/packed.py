@@ -1,0 +1,46 @@
+"""Millions of strings in one buffer, with no object for each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Packed:
+    data: bytes
+    """Back to back, each ended by a zero byte."""
+    offsets: NDArray[np.int64]
+    """Where each starts, and where the last one ends."""
+
+    @classmethod
+    def from_data(cls, data: bytes) -> "Packed":
+        return cls(data, np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1))
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> "Packed":
+        return cls.from_data("".join(f"{each}\0" for each in strings).encode())
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> bytes:
+        return self.data[self.offsets[index] : self.offsets[index + 1] - 1]
+
+    def part(self, start: int, stop: int) -> "Packed":
+        offsets = self.offsets[start : stop + 1]
+        return Packed(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def without(self, indices: list[int]) -> "Packed":
+        """`indices` are in order."""
+        if not indices:
+            return self
+        starts = [0, *self.offsets[np.add(indices, 1)]]
+        ends = [*self.offsets[indices], len(self.data)]
+        kept = (self.data[start:end] for start, end in zip(starts, ends, strict=True))
+        return Packed.from_data(b"".join(kept))
+
+    def blocks(self, length: int) -> Iterable[list[bytes]]:
+        for start in range(0, len(self), length):
+            yield self.part(start, start + length).data.split(b"\0")[:-1]

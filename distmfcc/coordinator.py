@@ -40,7 +40,8 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
             if found is Found.UNFINISHED:
                 plan = Plan(**layout.read_json(job.output / PLAN))
             else:
-                plan = make_plan(files, order.fingerprint, len(ready.device_names), ready.threads)
+                largest_task = min(worker.task_bytes for worker in ready.workers)
+                plan = make_plan(files, order.fingerprint, len(ready.workers), largest_task)
                 builder.begin(asdict(plan))
 
             tally = _Tally(order, plan, builder.grid)
@@ -110,9 +111,10 @@ class _Tally:
 
 
 def _describe(ready: Ready) -> str:
-    names = " + ".join(sorted(set(ready.device_names)))
+    names = " + ".join(sorted({worker.device_name for worker in ready.workers}))
     device = f"GPU ({names})" if ready.device == "gpu" else "CPU"
-    workers, threads = plural(len(ready.device_names), "worker"), plural(ready.threads, "thread")
+    workers = plural(len(ready.workers), "worker")
+    threads = plural(min(worker.threads for worker in ready.workers), "thread")
     return f"Device: {device}, {workers} with {threads}, {ready.where}"
 
 

@@ -13,7 +13,7 @@ from distmfcc.errors import RunCancelled
 from distmfcc.order import Order
 from distmfcc.plan import Task
 from distmfcc.profiling import Effort
-from distmfcc.resources import Share, usable_cores
+from distmfcc.resources import Abilities, Share, usable_cores
 
 if TYPE_CHECKING:
     from distmfcc.worker import Worker
@@ -40,10 +40,7 @@ class Ready:
     """Workers that have each built their engine."""
 
     device: str
-    device_names: list[str]
-    """One for each worker."""
-    threads: int
-    """In each worker."""
+    workers: list[Abilities]
     where: str
 
 
@@ -82,8 +79,7 @@ class InProcessCrew:
         from distmfcc.worker import Worker
 
         self._worker = Worker(self._order.job, self._order.device, self._share, self._decoders)
-        names = [self._worker.device_name]
-        return Ready(self._order.device, names, self._worker.threads, "in this process")
+        return Ready(self._order.device, [self._worker.abilities], "in this process")
 
     def run(self, tasks: Iterator[Task], line: Line) -> Iterator[Done]:
         worker = self._worker

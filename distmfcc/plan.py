@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from distmfcc.sources.clips import Files
 
 FILE_COST_BYTES = 16 << 10  # opening and checking a file takes as long as decoding this much
-_TASK_BYTES_PER_THREAD = 60 << 20  # a GPU's batch, or about two seconds of decoding on the CPU
-_MAX_TASK_BYTES = 1 << 30
 _MIN_TASK_BYTES = 8 << 20
 _TASKS_PER_WORKER = 8  # so that workers of unequal speed still end together
 
@@ -46,10 +44,9 @@ def costs(files: Files) -> NDArray[np.int64]:
     return files.sizes + FILE_COST_BYTES
 
 
-def make_plan(files: Files, fingerprint: str, workers: int, threads: int) -> Plan:
+def make_plan(files: Files, fingerprint: str, workers: int, largest_task: int) -> Plan:
     total = int(costs(files).sum())
-    largest = min(_TASK_BYTES_PER_THREAD * threads, _MAX_TASK_BYTES)
-    size = min(largest, max(total // (workers * _TASKS_PER_WORKER), _MIN_TASK_BYTES))
+    size = min(largest_task, max(total // (workers * _TASKS_PER_WORKER), _MIN_TASK_BYTES))
     tasks_per_worker = -(-total // (size * workers))
     return Plan(uuid.uuid4().hex, fingerprint, balanced_bounds(files, tasks_per_worker * workers))
 

@@ -19,6 +19,12 @@ _MAX_DEFAULT_THREADS = {"gpu": 32, "cpu": 6}  # more only wait for the GIL
 _BUFFERS_PER_BATCH = {"host": 3, "GPU": 6}
 _UNWRITTEN_BATCHES = 2
 
+# How much of a batch a stretch's files fill. On the CPU, FLAC decodes to about twice its size.
+_STRETCH_SHARES = {"gpu": 0.97, "cpu": 0.5}
+_TASK_BYTES_PER_THREAD = 60 * MIB  # about two seconds of decoding on the CPU
+_TASK_MARGIN = 0.99  # so that a task that came out a little larger needs no extra stretch
+_MAX_TASK_BYTES = {"gpu": 2048 * MIB, "cpu": 512 * MIB}
+
 
 @dataclass(frozen=True)
 class Share:
@@ -32,10 +38,22 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Abilities:
+    """What a worker tells of itself once it is ready."""
+
+    device_name: str
+    threads: int
+    task_bytes: int
+
+
+@dataclass(frozen=True)
 class Limits:
     batch_bytes: int
     long_clip_bytes: int
     """For all the clips that are too long for a batch, together."""
+    stretch_bytes: int
+    """The most of a task's files that a thread takes at a time: about a batch."""
+    task_bytes: int
 
     @property
     def unwritten_bytes(self) -> int:
@@ -52,7 +70,8 @@ def usable_cores() -> set[int]:
 def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -> Limits:
     """Batches get at most half of the memory, and long clips at most a third."""
     device = "cpu" if gpu_free is None else "gpu"
-    users = {"host": (share.memory, share.threads(options, device))}
+    threads = share.threads(options, device)
+    users = {"host": (share.memory, threads)}
     if gpu_free is not None:
         users["GPU"] = (gpu_free, options.streams)
     room = {
@@ -72,7 +91,11 @@ def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -
             f"worker's {memory // MIB:,} MiB of {tightest} memory. Lower it to "
             f"{room[tightest] * 100 // MIB / 100:g}, or lower cluster.{other_option}."
         )
-    return Limits(batch_bytes, min(MAX_CLIP_BYTES, *(memory // 3 for memory, _ in users.values())))
+    long_clip_bytes = min(MAX_CLIP_BYTES, *(memory // 3 for memory, _ in users.values()))
+    stretch_bytes = int(batch_bytes * _STRETCH_SHARES[device])
+    per_thread = max(stretch_bytes if device == "gpu" else 0, _TASK_BYTES_PER_THREAD)
+    task_bytes = min(_MAX_TASK_BYTES[device], int(threads * per_thread * _TASK_MARGIN))
+    return Limits(batch_bytes, long_clip_bytes, stretch_bytes, task_bytes)
 
 
 class Budget:

@@ -24,7 +24,7 @@ from distmfcc.importing import without_collections
 from distmfcc.job import Job
 from distmfcc.plan import Task, balanced_bounds, costs
 from distmfcc.profiling import Effort
-from distmfcc.resources import Budget, Share, memory_limits
+from distmfcc.resources import Abilities, Budget, Share, memory_limits
 from distmfcc.routes.cpu import CpuRoute
 from distmfcc.routes.shared import Positions, Setting, Shard
 from distmfcc.stages import Marker, StageClock
@@ -37,9 +37,6 @@ if TYPE_CHECKING:
 _FILES_AT_A_TIME = 16
 _OPEN_FILES = 256  # libsndfile takes a second descriptor for each
 
-# How much of a batch a stretch's files fill. On the CPU, FLAC decodes to about twice its size.
-_STRETCH_SHARES = {"cpu": 0.5, "gpu": 0.97}
-
 
 class Worker:
     """Lives as long as a job, so kernels and buffers are set up once."""
@@ -47,15 +44,15 @@ class Worker:
     def __init__(self, job: Job, device: str, share: Share, pool: ThreadPool | None = None) -> None:
         """A given `pool` has `share.threads(...)` threads. It closes with the worker."""
         self._job = job
-        self.device_name, gpu_free = inspect_gpu() if device == "gpu" else ("CPU", None)
-        self.threads = share.threads(job.cluster, device)
+        name, gpu_free = inspect_gpu() if device == "gpu" else ("CPU", None)
+        threads = share.threads(job.cluster, device)
         self._limits = memory_limits(job.cluster, share, gpu_free)
-        self._stretch_bytes = self._limits.batch_bytes * _STRETCH_SHARES[device]
+        self.abilities = Abilities(name, threads, self._limits.task_bytes)
         self._setting = Setting(
             audio=job.audio,
             recipe=build_recipe(job.features, job.audio.sample_rate),
             long_clips=Budget(self._limits.long_clip_bytes),
-            files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // self.threads)),
+            files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // threads)),
             stopping=threading.Event(),
         )
         engine = new_engine(
@@ -75,7 +72,7 @@ class Worker:
         self._tasks_running = 0
         self._last_active = time.monotonic()
         self._task_ended = threading.Condition()
-        self._pool = pool or ThreadPool(self.threads)
+        self._pool = pool or ThreadPool(threads)
 
     def run(self, task: Task, on_all_queued: Callable[[], None] = lambda: None) -> Effort:
         """`on_all_queued` is called when the pool has all of this task, and can take the next."""
@@ -110,7 +107,8 @@ class Worker:
         files = task.files
         writer = RowWriter(self._array, len(files), self._limits.unwritten_bytes)
         shard = Shard(files, self._setting.recipe, writer, StageClock(self._mark))
-        stretches = max(self.threads, int(costs(files).sum() / self._stretch_bytes) + 1)
+        stretches = int(costs(files).sum()) // self._limits.stretch_bytes + 1
+        stretches = max(stretches, self.abilities.threads)
         queued = [
             self._pool.apply_async(self._take_stretch, (shard, np.arange(start, stop)))
             for start, stop in pairwise(balanced_bounds(files, stretches))

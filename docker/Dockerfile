@@ -8,6 +8,6 @@ COPY kernels /src/kernels
 RUN pip install --no-cache-dir '/src[cuda13]' && useradd --create-home distmfcc
 
 USER distmfcc
-# `docker run --user` gives a user with no home, and the compiled kernels need a place.
-ENV CUPY_CACHE_DIR=/tmp/kernels
+# `docker run --user` gives a user with no home, and compiled code needs a place.
+ENV CUPY_CACHE_DIR=/tmp/kernels NUMBA_CACHE_DIR=/tmp/numba
 ENTRYPOINT ["distmfcc"]

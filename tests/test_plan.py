@@ -22,7 +22,7 @@ def test_tasks_cover_every_clip_once_and_are_balanced_by_size(seed):
     random = np.random.default_rng(seed)
     count, workers = int(10 ** random.uniform(0, 5)), int(random.integers(1, 20))
     files = files_of(np.sort(random.lognormal(12, 1.5, count)))
-    bounds = make_plan(files, "", workers, threads=4).bounds
+    bounds = make_plan(files, "", workers, largest_task=256 * MIB).bounds
     assert (bounds[0], bounds[-1]) == (0, count)
     assert (np.diff(bounds) > 0).all()
     work = np.add.reduceat(costs(files), bounds[:-1])
@@ -30,7 +30,7 @@ def test_tasks_cover_every_clip_once_and_are_balanced_by_size(seed):
 
 
 def test_every_worker_gets_a_task_even_of_a_small_job():
-    assert len(make_plan(files_of([1000] * 30), "", workers=3, threads=1)) == 3
+    assert len(make_plan(files_of([1000] * 30), "", workers=3, largest_task=64 * MIB)) == 3
 
 
 def test_an_8_gb_card_takes_the_full_batch_size():

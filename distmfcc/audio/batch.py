@@ -16,7 +16,7 @@ CLIP_COLUMNS = np.dtype(
 
 
 def aligned(size: Any) -> Any:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return size + (ALIGNMENT - 1) & -ALIGNMENT
 
 
 class Encoding(IntEnum):

@@ -1,6 +1,7 @@
 """Files in a buffer as they lay on disk, for the GPU to decode, and a column for each fact."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +37,7 @@ class EncodedBatch:
 
     def select(self, indices: NDArray[np.int64]) -> "EncodedBatch":
         """At least one of the files, and only the stretch of `data` that holds them."""
-        files = self.files[indices]
+        files = rows_of(self.files, indices)
         start = files["start"][0] // ALIGNMENT * ALIGNMENT
         data = self.data[start : aligned(files["end"][-1])]
         files["start"] -= start
@@ -45,23 +46,38 @@ class EncodedBatch:
 
 
 def suit_the_gpu(files: NDArray[np.void]) -> NDArray[np.bool_]:
+    codec, smallest = files["codec"], files["smallest_block"]
     is_usual_flac = (
-        (files["codec"] == Codec.FLAC)
+        (codec == Codec.FLAC.value)
         & (files["depth"] <= _DEEPEST_FLAC)
-        & (files["smallest_block"] >= _SMALLEST_FLAC_BLOCK)
-        & (files["smallest_block"] <= files["largest_block"])
+        & (smallest >= _SMALLEST_FLAC_BLOCK)
+        & (smallest <= files["largest_block"])
     )
-    is_pcm = (files["codec"] == Codec.INTEGERS) | (files["codec"] == Codec.FLOATS)
+    is_pcm = (codec == Codec.INTEGERS.value) | (codec == Codec.FLOATS.value)
     return np.asarray((is_usual_flac | is_pcm) & (files["start"] < files["end"]))
+
+
+def decoded_sizes(files: NDArray[np.void]) -> NDArray[np.int64]:
+    """The bytes of each file's mono samples."""
+    return np.asarray(files["samples"] * np.where(_stay_short(files), 2, 4))
 
 
 def decoded_clips(files: NDArray[np.void]) -> NDArray[np.void]:
     """How the mono samples of these files lie in a batch of their own."""
     clips = np.empty(len(files), CLIP_COLUMNS)
-    is_short = (files["channels"] == 1) & (files["depth"] <= 16)
-    clips["encoding"] = np.where(is_short, Encoding.INT16, Encoding.FLOAT32)
+    clips["encoding"] = np.where(_stay_short(files), Encoding.INT16.value, Encoding.FLOAT32.value)
     clips["samples"] = files["samples"]
-    clips["size"] = files["samples"] * np.where(is_short, 2, 4)
-    slots = aligned(clips["size"])
+    sizes = clips["size"] = decoded_sizes(files)
+    slots = aligned(sizes)
     clips["offset"] = slots.cumsum() - slots
     return clips
+
+
+def rows_of(table: NDArray[np.void], chosen: NDArray[Any]) -> NDArray[np.void]:
+    """`table[chosen]`, which NumPy would copy field by field."""
+    words = table.view(np.int64).reshape(len(table), -1)
+    return np.asarray(words[chosen].view(table.dtype).reshape(-1))
+
+
+def _stay_short(files: NDArray[np.void]) -> NDArray[np.bool_]:
+    return np.asarray((files["channels"] == 1) & (files["depth"] <= 16))

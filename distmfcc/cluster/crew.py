@@ -17,7 +17,7 @@ from distmfcc.errors import DistmfccError, JobError, RunError
 from distmfcc.order import Order
 from distmfcc.plan import Task
 from distmfcc.profiling import Effort
-from distmfcc.resources import Share
+from distmfcc.resources import Abilities, Share
 from distmfcc.store.destination import nearest_existing
 from distmfcc.version import __version__
 
@@ -63,7 +63,7 @@ class DaskCrew:
             for problem in {survey.gpu_problem for survey in self._surveys.values()}:
                 if problem and self._device == "cpu":
                     line.say(problem)
-        names, threads = zip(*self._set_up(addresses), strict=True)
+        workers = self._set_up(addresses)
         kind = "Dask-CUDA" if self._device == "gpu" else "Dask"
         if not self._is_own_cluster:
             where = f"on the cluster at {self._client.scheduler.address}"  # type: ignore[union-attr]
@@ -71,7 +71,7 @@ class DaskCrew:
             where = f"on a local {kind} cluster"
         if self._order.job.cluster.dashboard:
             where += f"; dashboard: {self._client.dashboard_link}"
-        return Ready(self._device, list(names), min(threads), where)
+        return Ready(self._device, workers, where)
 
     def run(self, tasks: Iterator[Task], line: Line) -> Iterator[Done]:
         again: deque[Task] = deque()
@@ -157,7 +157,7 @@ class DaskCrew:
         paths = [os.fsdecode(files.paths[0]), str(nearest_existing(job.output))]
         self._surveys |= self._on_workers(addresses, remote.survey, self._device, paths)
 
-    def _set_up(self, addresses: set[str]) -> list[tuple[str, int]]:
+    def _set_up(self, addresses: set[str]) -> list[Abilities]:
         for address in sorted(addresses):
             self._check_fit(address, self._surveys[address])
         shares = {address: self._share(self._surveys[address]) for address in addresses}

@@ -15,7 +15,7 @@ from distmfcc.errors import DistmfccError
 from distmfcc.job import Job
 from distmfcc.plan import Task
 from distmfcc.profiling import Effort
-from distmfcc.resources import Share, usable_cores
+from distmfcc.resources import Abilities, Share, usable_cores
 from distmfcc.version import __version__
 
 if TYPE_CHECKING:
@@ -63,8 +63,8 @@ def version() -> str:
 
 def set_up(
     run_id: str, job: Job, device: str, shares: dict[str, Share], dask_worker: Any
-) -> tuple[str, int] | DistmfccError:
-    """The device's name and the threads, or the refusal: raised, Dask would log a traceback."""
+) -> Abilities | DistmfccError:
+    """A refusal is returned: if it were raised, Dask would log a traceback."""
     from distmfcc.worker import Worker
 
     key = run_id, dask_worker.address
@@ -74,7 +74,7 @@ def set_up(
         except DistmfccError as error:
             return error
         dask_worker.loop.add_callback(_tear_down_if_abandoned, run_id, dask_worker)
-    return _workers[key].device_name, _workers[key].threads
+    return _workers[key].abilities
 
 
 def run_task(run_id: str, task: Task) -> Effort | DistmfccError | None:

@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio import feed, flac_frames
-from distmfcc.audio.encoded import EncodedBatch, decoded_clips, slot_sizes, suit_the_gpu
+from distmfcc.audio.batch import aligned
+from distmfcc.audio.encoded import (
+    EncodedBatch,
+    decoded_clips,
+    decoded_sizes,
+    slot_sizes,
+    suit_the_gpu,
+)
 from distmfcc.audio.file import AudioFile
 from distmfcc.audio.header import read_header, wanted_channel
 from distmfcc.audio.parsing import Codec
@@ -58,7 +65,7 @@ class GpuRoute:
         if len(uncounted := np.flatnonzero(suitable & (samples == 0))):
             samples[uncounted] = self._engine.count_samples(batch.select(uncounted), shard.clock)
         chosen = np.flatnonzero(suitable & (samples > 0))
-        sizes = slot_sizes(decoded_clips(batch.files)["size"][chosen])
+        sizes = aligned(decoded_sizes(batch.files)[chosen])
         rows = self._setting.recipe.framing.count(samples[chosen])
         capacity = self._capacity
         for run, fits in _runs((sizes, capacity.decoded_size), (rows, capacity.decoded_rows)):
@@ -116,7 +123,7 @@ def _runs(*limits: tuple[NDArray[np.int64], int]) -> Iterator[tuple[slice, bool]
 
     An item that passes a limit by itself comes alone, with False.
     """
-    sums = [(np.r_[0, weights.cumsum()], limit) for weights, limit in limits]
+    sums = [(np.cumulative_sum(weights, include_initial=True), limit) for weights, limit in limits]
     start = 0
     while start < len(limits[0][0]):
         stop = min(int(ends.searchsorted(ends[start] + limit, "right")) for ends, limit in sums) - 1

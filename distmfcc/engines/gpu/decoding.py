@@ -1,11 +1,9 @@
 """The kernels that decode files, and the launches that take a batch of them to mono samples."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.encoded import EncodedBatch, decoded_clips
+from distmfcc.audio.encoded import EncodedBatch, decoded_clips, rows_of
 from distmfcc.audio.parsing import Codec
 from distmfcc.audio.samples import LARGEST_SAMPLE
 from distmfcc.engines.gpu.device import Device, DeviceBytes
@@ -33,14 +31,12 @@ def decode_source(**changes: Constant) -> str:
     return kernel_source("decode.cu", constants | changes)
 
 
-def planned(files: NDArray[np.void], clips: NDArray[np.void]) -> NDArray[np.void]:
-    """Files of one kind, FLAC or PCM, each with its place in the output and in the work."""
-    files = files.copy()
+def _plan(files: NDArray[np.void], clips: NDArray[np.void]) -> None:
+    """Gives files of one kind, FLAC or PCM, their places in the output and in the work."""
     files["encoding"], files["target"] = clips["encoding"], clips["offset"]
-    piece = np.where(files["codec"] == Codec.FLAC, files["smallest_block"], _PCM_PIECE)
+    piece = files["smallest_block"] if files["codec"][0] == Codec.FLAC.value else _PCM_PIECE
     pieces = files["pieces"] = -(-files["samples"] // piece)
     files["first_piece"] = pieces.cumsum() - pieces
-    return files
 
 
 class DecodeKernels:
@@ -67,10 +63,11 @@ class DecodeKernels:
         """The samples, how each file's lie in them, and which of the files are sound."""
         data, clips = lane.upload("files", batch.data), decoded_clips(batch.files)
         out = lane.on_device.take("samples", int(clips["offset"][-1] + clips["size"][-1]))
-        is_sound, is_flac = np.empty(len(batch), bool), batch.files["codec"] == Codec.FLAC
+        is_sound, is_flac = np.empty(len(batch), bool), batch.files["codec"] == Codec.FLAC.value
         for chosen, launch in ((is_flac, self._launch_flac), (~is_flac, self._launch_pcm)):
             if chosen.any():
-                files = planned(_rows(batch.files, chosen), _rows(clips, chosen))
+                files = rows_of(batch.files, chosen)
+                _plan(files, rows_of(clips, chosen))
                 outcomes = lane.fetch(launch(lane, out, data, files)).view(_OUTCOME)
                 is_sound[chosen] = outcomes == files["samples"]
         return out, clips, is_sound
@@ -98,7 +95,3 @@ class DecodeKernels:
         arguments = [out, outcomes, data, table, owned]
         lane.stream.launch(self._convert_pcm, len(owners), _PCM_THREADS, arguments)
         return outcomes
-
-
-def _rows(table: NDArray[Any], chosen: NDArray[np.bool_]) -> NDArray[Any]:
-    return table if chosen.all() else table[chosen]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Batch
-from distmfcc.audio.encoded import EncodedBatch
+from distmfcc.audio.encoded import EncodedBatch, rows_of
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import Capacity
 from distmfcc.engines.gpu.decoding import DecodeKernels
@@ -77,4 +77,4 @@ class FileEngine:
                 lane = stack.enter_context(self._engine.lane())
                 samples, clips, is_sound = self._decoder.decode(lane, batch)
             with clock.timing("features"):
-                return self._engine.features_of(lane, samples, clips[is_sound]), is_sound
+                return self._engine.features_of(lane, samples, rows_of(clips, is_sound)), is_sound

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import interfaces, peers, resident
+from benchmarks import interfaces, peers, readers, resident
 from benchmarks.corpus import build_corpus, evict
 from benchmarks.whole_job import time_command
 from distmfcc.engines.gpu.detect import Driver, find_driver
@@ -23,7 +23,7 @@ PEERS = {
     "lhotse-same": ("Lhotse, CPU, the sizes of mfcc-12", peers.lhotse_cpu_same_sizes),
     "io": ("Only reading and writing", peers.read_and_write),
 }
-PARTS = [*OURS, *PEERS, "interfaces", "resident"]
+PARTS = [*OURS, *PEERS, "interfaces", "resident", "readers"]
 NEED_A_GPU = {"gpu", "script", "lhotse-gpu", "resident"}
 
 
@@ -89,6 +89,8 @@ def main() -> None:
         in_a_fork(interfaces.compare, options.speech, options.work, devices)
     if "resident" in parts:
         in_a_fork(resident.compare)
+    if "readers" in parts:
+        readers.compare(options.speech, options.work)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def our_frames_per_second(
     cupy.cuda.Device().synchronize()
 
     rows = int(recipe.framing.count(columns["samples"]).sum())
-    kernels, lane = FeatureKernels(card, recipe), Lane(card, largest_kept=len(data))
+    kernels, lane = FeatureKernels(card, recipe), Lane(card, len(data))
 
     def run_and_wait() -> Any:
         out = kernels.launch(lane, data, columns)

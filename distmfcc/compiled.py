@@ -9,6 +9,8 @@ from typing import Any
 import numba
 from numba import types
 
+from distmfcc.errors import JobError
+
 _ADDRESS, _INT, _SIZE = types.uintp, types.intc, types.intp
 
 # Called by name, since a pointer from ctypes would keep the compiled code out of the cache.
@@ -22,6 +24,8 @@ c_statx = types.ExternalFunction("statx", _INT(_INT, _ADDRESS, _INT, _INT, _ADDR
 
 def without_gil(signature: str, function: Callable[..., Any]) -> Any:
     """Compiles `function` now, or loads it from Numba's cache."""
+    if numba.config.DISABLE_JIT:
+        raise JobError("NUMBA_DISABLE_JIT is set, but this job needs compiled code. Unset it.")
     try:
         return numba.njit(signature, nogil=True, boundscheck=True, cache=True)(function)
     except RuntimeError:  # neither the package's folder nor the user's home is writable

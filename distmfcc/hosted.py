@@ -19,6 +19,7 @@ from distmfcc.job import ClusterOptions
 from distmfcc.order import Order
 from distmfcc.report import Progress, Report
 from distmfcc.sources.read_ahead import read_ahead
+from distmfcc.store.destination import Found
 
 
 class HostProcess:
@@ -82,7 +83,7 @@ class HostProcess:
             if order:
                 pickle.dump(order, pipe)
                 pipe.flush()
-                if self._is_local:
+                if self._is_local and order.found is Found.NOTHING:  # or the first may be done
                     files = order.listing.clips.files
                     read_ahead(files, lambda: self._has_begun.is_set() or cancelled.is_set())
                 cancelled.wait()

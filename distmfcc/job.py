@@ -40,7 +40,7 @@ class ClusterOptions(Options):
     """Batches that each worker has on its GPU at once."""
 
     batch_mib: float | None = Field(default=None, ge=0.01, le=2048)
-    """MiB of audio in a batch. Left out: 64 with a GPU and 16 without, or what fits."""
+    """MiB of audio in a batch. Left out: 128 with a GPU and 16 without, or what fits."""
 
     dashboard: str | None = None
     """A port for Dask's dashboard, on loopback; `host:port` opens it elsewhere. Needs bokeh."""

@@ -11,7 +11,7 @@ from distmfcc.job import Job
 from distmfcc.plan import FILE_COST_BYTES, costs
 from distmfcc.report import Report, plural
 from distmfcc.sources.listing import Listing, list_clips
-from distmfcc.store.destination import Found, inspect_output, locked, may_be_finished
+from distmfcc.store.destination import Found, inspect_output, locked
 from distmfcc.store.reader import Store
 
 SMALL_JOB_BYTES = 256 << 20
@@ -26,12 +26,17 @@ class Order:
     listing: Listing
     fingerprint: str
     submitted_at: float
-    is_finished: bool
+    found: Found
+    """At the output."""
     in_process: bool
     device: str
     """`auto` only on a joined cluster, whose workers settle it."""
     unused_gpu: str | None
     """Why a GPU that is present goes unused."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.found is Found.FINISHED
 
     def report(self) -> Report:
         """On the finished store, as a reader sees it."""
@@ -62,23 +67,25 @@ def accept(job: Job, has_client: bool, on_large: Callable[[str], None]) -> Order
         nonlocal is_known_large
         if clips * FILE_COST_BYTES >= SMALL_JOB_BYTES and not is_known_large:
             is_known_large = True
-            if not may_be_finished(job.output):
+            if _check_output(job, fingerprint=None) is not Found.FINISHED:
                 on_large(_settle_device(job, joins, in_process=False)[0])
 
     listing = list_clips(job.input, job.ids, job.output, on_progress)
     fingerprint = listing.clips.fingerprint()
-    found = inspect_output(job.output, job.stored_options(), fingerprint)
-    if found is not Found.FINISHED and os.path.isdir(job.output):
-        with locked(job.output):
-            pass
+    found = _check_output(job, fingerprint)
 
     is_small = costs(listing.clips.files).sum() < SMALL_JOB_BYTES
     in_process = bool(is_small) and not (joins or cluster.workers or cluster.dashboard)
     device, unused_gpu = _settle_device(job, joins, in_process)
-    is_finished = found is Found.FINISHED
-    return Order(
-        job, listing, fingerprint, submitted_at, is_finished, in_process, device, unused_gpu
-    )
+    return Order(job, listing, fingerprint, submitted_at, found, in_process, device, unused_gpu)
+
+
+def _check_output(job: Job, fingerprint: str | None) -> Found:
+    found = inspect_output(job.output, job.stored_options(), fingerprint)
+    if found is not Found.FINISHED and os.path.isdir(job.output):
+        with locked(job.output):
+            pass
+    return found
 
 
 def _settle_device(job: Job, joins: bool, in_process: bool) -> tuple[str, str | None]:

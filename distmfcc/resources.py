@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from distmfcc.engines.gpu.lane import GPU_BATCHES_PER_LANE
 from distmfcc.errors import JobError
 from distmfcc.job import ClusterOptions
 
@@ -13,14 +14,14 @@ MIB = 1 << 20
 MAX_CLIP_BYTES = 2048 * MIB
 """To work on one clip: 14 hours of 16-bit audio at 16 kHz."""
 
-_DEFAULT_BATCH_BYTES = {"gpu": 64 * MIB, "cpu": 16 * MIB}
-_MAX_DEFAULT_THREADS = {"gpu": 32, "cpu": 6}  # more only wait for the GIL
-# A batch's bytes, its features, and as much again in tables or copies; on the GPU, its samples too.
-_BUFFERS_PER_BATCH = {"host": 3, "GPU": 6}
-_UNWRITTEN_BATCHES = 2
+_DEFAULT_BATCH_BYTES = {"gpu": 128 * MIB, "cpu": 16 * MIB}
+_MAX_DEFAULT_THREADS = {"gpu": 12, "cpu": 6}  # more only wait for the GIL
+# On the host: a batch's bytes, its features, and as much again in tables or copies.
+_BUFFERS_PER_BATCH = {"host": 3, "GPU": GPU_BATCHES_PER_LANE}
 
 # How much of a batch a stretch's files fill. On the CPU, FLAC decodes to about twice its size.
 _STRETCH_SHARES = {"gpu": 0.97, "cpu": 0.5}
+_SMALLEST_GPU_STRETCH = 32  # any batch takes a GPU a few milliseconds
 _TASK_BYTES_PER_THREAD = 60 * MIB  # about two seconds of decoding on the CPU
 _TASK_MARGIN = 0.99  # so that a task that came out a little larger needs no extra stretch
 _MAX_TASK_BYTES = {"gpu": 2048 * MIB, "cpu": 512 * MIB}
@@ -53,12 +54,8 @@ class Limits:
     """For all the clips that are too long for a batch, together."""
     stretch_bytes: int
     """The most of a task's files that a thread takes at a time: about a batch."""
+    smallest_stretch_bytes: int
     task_bytes: int
-
-    @property
-    def unwritten_bytes(self) -> int:
-        """Of each task's rows, on their way to disk."""
-        return _UNWRITTEN_BATCHES * self.batch_bytes
 
 
 def usable_cores() -> set[int]:
@@ -93,9 +90,10 @@ def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -
         )
     long_clip_bytes = min(MAX_CLIP_BYTES, *(memory // 3 for memory, _ in users.values()))
     stretch_bytes = int(batch_bytes * _STRETCH_SHARES[device])
+    smallest = stretch_bytes // _SMALLEST_GPU_STRETCH if device == "gpu" else 1
     per_thread = max(stretch_bytes if device == "gpu" else 0, _TASK_BYTES_PER_THREAD)
     task_bytes = min(_MAX_TASK_BYTES[device], int(threads * per_thread * _TASK_MARGIN))
-    return Limits(batch_bytes, long_clip_bytes, stretch_bytes, task_bytes)
+    return Limits(batch_bytes, long_clip_bytes, stretch_bytes, smallest, task_bytes)
 
 
 class Budget:

@@ -105,10 +105,11 @@ class Worker:
 
     def _process(self, task: Task, on_all_queued: Callable[[], None]) -> Effort:
         files = task.files
-        writer = RowWriter(self._array, len(files), self._limits.unwritten_bytes)
+        writer = RowWriter(self._array, len(files), unwritten_bytes=self._limits.batch_bytes)
         shard = Shard(files, self._setting.recipe, writer, StageClock(self._mark))
-        stretches = int(costs(files).sum()) // self._limits.stretch_bytes + 1
-        stretches = max(stretches, self.abilities.threads)
+        cost, limits = int(costs(files).sum()), self._limits
+        busy_threads = min(self.abilities.threads, cost // limits.smallest_stretch_bytes)
+        stretches = max(cost // limits.stretch_bytes + 1, busy_threads)
         queued = [
             self._pool.apply_async(self._take_stretch, (shard, np.arange(start, stop)))
             for start, stop in pairwise(balanced_bounds(files, stretches))

@@ -1,11 +1,10 @@
 """A FLAC encoder that makes every choice at random, to reach what real encoders seldom write."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
 import numpy as np
-
-from distmfcc.audio.flac_frames import _crc8, _crc16
 
 FIXED = [[], [1], [2, -1], [3, -3, 1], [4, -6, 4, -1]]
 DEPTH_CODES = {8: 1, 12: 2, 16: 4, 20: 5, 24: 6, 32: 7}
@@ -29,8 +28,26 @@ class Stream:
         return (self.samples / 2 ** (self.depth - 1)).astype(np.float32)
 
 
+@functools.cache
+def _crc_table(polynomial):
+    width, table = polynomial.bit_length() - 1, []
+    for byte in range(256):
+        value = byte << width - 8
+        for _ in range(8):
+            value = value << 1 ^ (polynomial if value >> width - 1 else 0)
+        table.append(value)
+    return table
+
+
+def crc(data, polynomial):
+    table, width, value = _crc_table(polynomial), polynomial.bit_length() - 1, 0
+    for byte in data:
+        value = value << 8 & (1 << width) - 1 ^ table[value >> width - 8 ^ byte]
+    return value
+
+
 def sealed(frame):
-    return frame + _crc16(frame, 0).to_bytes(2, "big")
+    return frame + crc(frame, 0x18005).to_bytes(2, "big")
 
 
 def bits(value, count):
@@ -101,7 +118,7 @@ def _frame(random, block, depth, rate, number, is_variable):
         + rate_bits
     )
     body = "".join(_subframe(random, *each) for each in zip(columns, depths, strict=True))
-    return header + bytes([_crc8(header)]) + packed(body)
+    return header + bytes([crc(header, 0x107)]) + packed(body)
 
 
 def _subframe(random, values, depth):

@@ -33,7 +33,13 @@ WAV_KINDS = [
     ("WAVEX", "PCM_32"),
     ("RF64", "PCM_16"),
 ]
-TAGS = [b"ID3\3\0\0\0\0\0\2ab", b"TAG" + bytes(125), b"3DI\4\0\x10\0\0\0\1", b"LIST\1\0\0\0a"]
+TAGS = [
+    b"ID3\3\0\0\0\0\0\2ab",
+    b"TAG" + bytes(125),
+    b"3DI\4\0\x10\0\0\0\1",
+    b"LIST\1\0\0\0a",
+    b"APETAGEX\xd0\7\0\0\x20" + bytes(19),
+]
 
 
 class IsolatingDevice(HostDevice):

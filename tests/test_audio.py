@@ -20,6 +20,7 @@ MONO = speech(20_001)
 STEREO = np.c_[MONO, speech(20_001, start=50_000)]
 WAV, FLAC = encode(MONO), encode(MONO, "FLAC")
 ID3V2 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
+APE = b"Title\0A" + b"APETAGEX" + struct.pack("<4I", 2000, 39, 1, 0) + bytes(8)
 ID3V1 = b"TAG" + b"A title".ljust(125, b"\0")
 
 
@@ -93,6 +94,8 @@ WHOLE = {
     "FLAC with small blocks": encode(MONO, "FLAC", compression_level=0),
     "FLAC of unknown length": flac_declaring(0),
     "FLAC with ID3 tags": ID3V2 + FLAC + ID3V1,
+    "FLAC of unknown length with an APE tag": flac_declaring(0) + APE + ID3V1,
+    "FLAC with a damaged comment": with_flipped_bit(FLAC, FLAC.index(b"reference") - 2),
     "FLAC with zero padding": FLAC + bytes(512),
 }
 
@@ -114,7 +117,10 @@ REFUSED = {
     "FLAC cut inside its last frame": (FLAC[:-10], "cannot be decoded|stopped after"),
     "FLAC cut between frames": (FLAC[: frame_start(3)], "break off after 12,288"),
     "FLAC cut in its header": (FLAC[:30], "STREAMINFO"),
-    "FLAC with a flipped bit": (with_flipped_bit(FLAC, frame_start(2) + 99), "cannot be decoded"),
+    "FLAC with a flipped bit": (
+        with_flipped_bit(FLAC, frame_start(2) + 99),
+        "break off after 12,288",
+    ),
     "FLAC with a flipped bit at the end": (with_flipped_bit(FLAC, len(FLAC) - 9), "decod"),
     "FLAC without a frame": (WITHOUT_A_FRAME, "after 8,192 samples a frame is missing"),
     "FLAC without its first frame": (with_frames(1, 2, 3, 4), "after 0 samples"),
@@ -126,6 +132,11 @@ REFUSED = {
     "joined WAVs with tags": ((ID3V2 + WAV + ID3V1) * 2, "joined"),
     "joined WAVs from a pipe": (wav(2, 0xFFFFFFFF) * 2, "joined"),
     "FLAC of unknown length without a frame": (flac_declaring(0, WITHOUT_A_FRAME), "is missing"),
+    "FLAC of unknown length with a damaged frame header": (
+        flac_declaring(0, with_flipped_bit(FLAC, frame_start(2) + 4)),
+        "after about 8,192 samples",
+    ),
+    "FLAC of unknown length, cut inside a frame": (flac_declaring(0, FLAC[:-10]), "truncated"),
     "FLAC that declares too few": (flac_declaring(8192), "frames hold 20,001"),
     "FLAC that declares too many": (flac_declaring(40_000), "truncated"),
     "joined FLACs": (FLAC * 2, "joined"),

@@ -258,10 +258,15 @@ def test_a_large_job_starts_its_cluster_during_the_listing(tmp_path, corpus, hos
 
 
 def test_a_cluster_that_was_started_for_a_refused_job_goes_away(tmp_path, corpus, hosts, capfd):
-    put(tmp_path / "out/thesis.tex", b"")
-    children = set(psutil.Process().children(recursive=True))
+    put(tmp_path / "taken/thesis.tex", b"")
     with pytest.raises(JobError, match="not a distmfcc store"):
-        run_job(tmp_path / "audio", tmp_path / "out")
+        run_job(tmp_path / "audio", tmp_path / "taken")
+    assert hosts == []
+
+    put(tmp_path / "audio/twin/0001.wav", b"")
+    children = set(psutil.Process().children(recursive=True))
+    with pytest.raises(JobError, match="would both have the id"):
+        run_job(tmp_path / "audio", tmp_path / "out", ids="stem")
     assert hosts == [False]
     assert eventually(lambda: set(psutil.Process().children(recursive=True)) <= children)
     assert capfd.readouterr().err == ""

@@ -11,9 +11,9 @@ import soundfile
 
 from tests import fuzz
 from tests.decoding import Decoder, decode, read_batch
-from tests.flac_writer import random_stream
+from tests.flac_writer import crc, random_stream, sealed
 from tests.support import RATE, as_float, assert_same_bits, encode, put, speech
-from tests.test_audio import FLAC, ID3V1, MONO, REFUSED, WAV, WHOLE, frame_start
+from tests.test_audio import FLAC, ID3V1, MONO, REFUSED, WAV, WHOLE, flac_declaring, frame_start
 
 
 @pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -87,7 +87,33 @@ def test_samples_that_spell_a_frame_header(decoder, write):
         noise[place : place + 4] = np.frombuffer(FLAC[frame_start(number) :][:8], ">i2")
     content = encode(noise, "FLAC")
     assert content.count(FLAC[frame_start(1) :][:6]) == 5
-    assert_same_bits(decoder(write([content]))[0], as_float(noise))
+    [path] = write([content])
+    assert_same_bits(decoder([path])[0], as_float(noise))
+    assert_same_bits(decode(path), as_float(noise))
+
+
+@pytest.mark.parametrize("declared", [300, 0])
+@pytest.mark.parametrize(
+    ("place", "number", "size"), [(20, 1, 50), (120, 2, 50), (120, 2, 200), (220, 3, 100)]
+)
+def test_samples_that_spell_the_next_header_with_any_size(
+    decoder, write, place, number, size, declared
+):
+    def header(number, size):
+        fields = b"\xff\xf8\x60\x08" + bytes([number, size - 1])
+        return fields + bytes([crc(fields, 0x107)])
+
+    noise = np.random.default_rng(0).integers(-32768, 32768, 300).astype(">i2")
+    noise[place : place + 4] = np.frombuffer(header(number, size) + b"\1", ">i2")
+    frames = [
+        header(i, 100) + b"\2" + block.tobytes() for i, block in enumerate(noise.reshape(3, -1))
+    ]
+    head = b"fLaC\x80\0\0\x22\0\x64\0\x64" + FLAC[12:42]
+    [path] = write([flac_declaring(declared, head) + b"".join(map(sealed, frames))])
+    assert_same_bits(decode(path), as_float(noise))
+    [samples] = decoder([path])
+    if declared or number < 3:  # or the GPU counts a frame too many, and declines
+        assert_same_bits(samples, as_float(noise))
 
 
 def test_every_flipped_bit_of_a_frame_is_noticed(decoder, write):

@@ -33,9 +33,9 @@ def test_every_worker_gets_a_task_even_of_a_small_job():
     assert len(make_plan(files_of([1000] * 30), "", workers=3, largest_task=64 * MIB)) == 3
 
 
-def test_an_8_gb_card_takes_the_full_batch_size():
-    limits = memory_limits(ClusterOptions(), Share(16, 64 * GIB), gpu_free=7 * GIB)
-    assert (limits.batch_bytes, limits.long_clip_bytes) == (64 * MIB, 2 * GIB)
+def test_a_16_gb_card_takes_the_full_batch_size():
+    limits = memory_limits(ClusterOptions(), Share(16, 64 * GIB), gpu_free=14 * GIB)
+    assert (limits.batch_bytes, limits.long_clip_bytes) == (128 * MIB, 2 * GIB)
 
 
 def test_defaults_shrink_with_free_memory_but_settings_are_refused():

@@ -17,6 +17,7 @@ Blocks = Iterator[NDArray[Any]]
 LIBSNDFILE_FLAC_DEPTHS = (8, 16, 24)
 
 _BLOCK_VALUES = 1 << 18
+_WORD_BYTES = 4
 _FULL_SCALE = np.float32(2**31)
 
 
@@ -37,19 +38,24 @@ class Libsndfile(soundfile.SoundFile):  # type: ignore[misc]
 
 def pcm_blocks(file: AudioFile, header: Header, dtype: np.dtype[Any]) -> Blocks:
     """Must match `convert_pcm` in kernels/pcm.cuh."""
-    width, step = header.depth // 8, _BLOCK_VALUES // header.channels
+    width, order = header.depth // 8, ">" if header.big_endian else "<"
+    stride, step = header.channels * width, _BLOCK_VALUES // header.channels
     for done in range(0, header.samples, step):
-        raw = np.empty((min(step, header.samples - done), header.channels, width), np.uint8)
-        if file.read_into(raw, header.start + done * header.channels * width) < raw.nbytes:
+        shape = min(step, header.samples - done), header.channels
+        padded = np.empty(_WORD_BYTES + shape[0] * stride + _WORD_BYTES, np.uint8)
+        raw = padded[_WORD_BYTES:-_WORD_BYTES]
+        if file.read_into(raw, header.start + done * stride) < len(raw):
             return
         if header.codec == Codec.FLOATS:
-            yield raw.view(f"{'>' if header.big_endian else '<'}f{width}")[..., 0].astype(dtype)
+            yield raw.view(f"{order}f{width}").reshape(shape).astype(dtype)
             continue
-        words = np.zeros((*raw.shape[:2], 4), np.uint8)
-        words[..., 4 - width :] = raw[..., ::-1] if header.big_endian else raw
+        # Overlapping words, each with one sample in its top bytes.
+        first = _WORD_BYTES if header.big_endian else width
+        words = np.ndarray(shape[0] * shape[1], f"{order}i4", padded, first, (width,))
+        words = words & -1 << 32 - header.depth
         if width == 1:  # the one unsigned width
-            words[..., 3] ^= 0x80
-        yield _from_top_bits(words.view("<i4")[..., 0], dtype)
+            words ^= -1 << 31
+        yield _from_top_bits(words.reshape(shape), dtype)
 
 
 def ffmpeg_blocks(file: AudioFile, header: Header, dtype: np.dtype[Any]) -> Blocks:
@@ -60,10 +66,13 @@ def ffmpeg_blocks(file: AudioFile, header: Header, dtype: np.dtype[Any]) -> Bloc
     codec.extradata = file.read(header.format_start, header.format_end - header.format_start)
     codec.options, codec.thread_count = {"err_detect": "crccheck+explode"}, 1
     try:
-        for run in runs_of_frames(file, header, _BLOCK_VALUES // header.channels):
-            for frame in codec.decode(av.Packet(run)):
+        for run, samples in runs_of_frames(file, header, _BLOCK_VALUES // header.channels):
+            frames = codec.decode(av.Packet(run))
+            for frame in frames:
                 values = frame.to_ndarray().reshape(-1, header.channels)
                 yield _from_top_bits(values.astype("<i4") << 32 - 8 * values.itemsize, dtype)
+            if sum(frame.samples for frame in frames) != samples:  # it stops at a bad frame
+                return
     except av.FFmpegError as error:
         raise ClipError(f"cannot be decoded: {error.strerror}. Copy or download it again") from None
 

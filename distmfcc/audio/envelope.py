@@ -1,4 +1,4 @@
-"""What may lie around a FLAC or WAV stream: ID3 tags, or a second file."""
+"""What may lie around a FLAC or WAV stream: ID3 and APE tags, or a second file."""
 
 from distmfcc.audio.file import AudioFile
 from distmfcc.audio.parsing import TAG_BYTES, find_tag, number_at, portable, refuse, tag
@@ -6,10 +6,12 @@ from distmfcc.audio.parsing import TAG_BYTES, find_tag, number_at, portable, ref
 FLAC_MARKER, WAV_MARKER = tag(b"fLaC"), tag(b"WAVE")
 STREAMINFO_HEADERS = (0x00000022, 0x80000022)
 """Block type 0, of 34 bytes, which may be the last."""
-ID3V1, ID3V2 = tag(b"TAG"), tag(b"ID3")
+ID3V1, ID3V2, APE = tag(b"TAG"), tag(b"ID3"), tag(b"APET")
 
 _FIRST_WAV_CHUNKS = tuple(map(tag, [b"fmt ", b"JUNK", b"ds64", b"bext", b"LIST"]))
 _ID3V2_FOOTER = tag(b"3DI")
+_APE_REST = tag(b"AGEX")
+_APE_FOOTER_BYTES = 32
 _ID3V1_BYTES = 128
 _ID3V2_HEADER_BYTES = 10
 _MAX_TAGS = 16
@@ -31,6 +33,10 @@ def end_before_tags(file: AudioFile) -> int:
     end = int(file.size)
     if number_at(file, end - _ID3V1_BYTES, 3) == ID3V1:
         end -= _ID3V1_BYTES
+    footer = end - _APE_FOOTER_BYTES
+    if number_at(file, footer, TAG_BYTES) == APE and number_at(file, footer + 4, 4) == _APE_REST:
+        headers = number_at(file, footer + 23, 1) >> 7
+        end = max(0, end - number_at(file, footer + 12, 4, False) - headers * _APE_FOOTER_BYTES)
     if number_at(file, end - _ID3V2_HEADER_BYTES, 3) == _ID3V2_FOOTER:
         tag_start = end - _id3v2_size(file, end - _ID3V2_HEADER_BYTES)
         if number_at(file, tag_start, 3) == ID3V2:

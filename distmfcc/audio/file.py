@@ -41,11 +41,17 @@ class AudioFile:
         start, end = self._keep(offset, count)
         return self._kept[start:end]
 
-    def find(self, wanted: bytes, offset: int, count: int) -> int:
-        """Where `wanted` first lies in these bytes of the file, or -1."""
-        start, end = self._keep(offset, count)
-        found = self._kept.find(wanted, start, end)
-        return found + self._kept_at if found >= 0 else -1
+    def find(self, wanted: bytes, offset: int) -> int:
+        """Where `wanted` first lies from `offset` on, or -1."""
+        while offset + len(wanted) <= self.size:
+            start, _ = self._keep(offset, len(wanted))
+            if (found := self._kept.find(wanted, start, self.size - self._kept_at)) >= 0:
+                return self._kept_at + found
+            offset = max(offset + 1, self._kept_at + len(self._kept) - len(wanted) + 1)
+            start, end = self._keep(offset, _WHOLE_FILE_BYTES)
+            if min(end, len(self._kept)) - start < len(wanted):
+                break
+        return -1
 
     def read_into(self, buffer: Any, offset: int) -> int:
         """Fills `buffer` as far as the file goes, and returns the number of bytes."""

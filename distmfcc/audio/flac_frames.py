@@ -52,26 +52,10 @@ class _Frame(NamedTuple):
 
 
 def count_samples(file: AudioFile, header: Header) -> int:
-    """Follows the frames from sample 0, each starting where the last one ends.
-
-    Audio data can look like a frame header by chance. So one that is out of place is a fault only
-    if the CRC-16 shows that a frame ends right before it.
-    """
-    stream, declared = _stream_of(header), header.samples
-    found, last_at = _skip_regular_frames(file, header.start, stream)
-    crc, crc_end = 0, last_at
-    for at, frame in _frame_headers(file, last_at, stream):
-        if frame.fits_stream and frame.first_sample == found:
-            found, last_at, crc, crc_end = frame.end_sample, at, 0, at
-        elif at - last_at > _MAX_FRAME_BYTES:
-            break
-        elif frame.fits_stream or not declared:
-            crc, crc_end = _crc16(file.read(crc_end, at - crc_end), crc), at
-            if crc == 0:
-                raise ClipError(
-                    f"damaged FLAC: after {found:,} samples a frame is missing, repeated or of "
-                    "another format. Copy or download it again"
-                )
+    declared = header.samples
+    found, last_at = _skip_regular_frames(file, header.start, _stream_of(header))
+    for at, frame in _chain(file, header, found, last_at):
+        found, last_at = frame.end_sample, at
 
     refuse_second_file(file, last_at)
     if found < declared:
@@ -84,21 +68,59 @@ def count_samples(file: AudioFile, header: Header) -> int:
             f"the FLAC header declares {declared:,} samples, but its frames hold {found:,}. "
             "Encode it again"
         )
+    if not declared and not any(_is_frame(file, last_at, end) for end in (header.end, file.size)):
+        raise ClipError(
+            f"truncated or damaged: this FLAC file declares no length, and after about {found:,} "
+            "samples come bytes that are neither frames nor tags. Copy or encode it again"
+        )
     return found
 
 
-def runs_of_frames(file: AudioFile, header: Header, samples: int) -> Iterator[bytes]:
-    """The frames of a file that has been counted, about `samples` at a time."""
+def runs_of_frames(file: AudioFile, header: Header, samples: int) -> Iterator[tuple[bytes, int]]:
+    """The frames of a file that has been counted, about `samples` at a time, with their number."""
     start = last_at = header.start
     first_sample = found = 0
-    for at, frame in _frame_headers(file, header.start, _stream_of(header)):
-        if frame.fits_stream and frame.first_sample == found:
-            if found - first_sample >= samples and not _crc16(file.read(last_at, at - last_at), 0):
-                yield file.read(start, at - start)
-                start, first_sample = at, found
-            last_at, found = at, frame.end_sample
+    for at, frame in _chain(file, header, 0, header.start):
+        if found - first_sample >= samples:
+            yield file.read(start, at - start), found - first_sample
+            start, first_sample = at, found
+        last_at, found = at, frame.end_sample
     rest = file.read(start, min(header.end, last_at + _MAX_FRAME_BYTES) - start)
-    yield rest[: len(rest.rstrip(b"\0")) + 2]  # without padding, but the CRC may be 0
+    yield rest[: len(rest.rstrip(b"\0")) + 2], found - first_sample  # unpadded; the CRC may be 0
+
+
+def _chain(
+    file: AudioFile, header: Header, found: int, offset: int
+) -> Iterator[tuple[int, _Frame]]:
+    """The frames from the one at `offset` on, each starting at the sample where the last one ends.
+
+    Samples can spell any header by chance, so one counts only if a frame's CRC-16 ends before it.
+    """
+    last_at = checked_to = offset
+    remainder = 0
+    for at, frame in _frame_headers(file, offset, _stream_of(header)):
+        if at - last_at > _MAX_FRAME_BYTES:
+            return
+        if frame.fits_stream or not header.samples:
+            remainder = _crc16_remainder(file.read(checked_to, at - checked_to), remainder)
+            checked_to = at
+            if remainder:
+                continue
+            if not frame.fits_stream or frame.first_sample != found:
+                raise ClipError(
+                    f"damaged FLAC: after {found:,} samples a frame is missing, repeated or of "
+                    "another format. Copy or download it again"
+                )
+            yield at, frame
+            found, last_at = frame.end_sample, at
+
+
+def _is_frame(file: AudioFile, start: int, end: int) -> bool:
+    """Zeros behind it make no difference."""
+    remainder = 0
+    for at in range(start, end, _SCAN_BYTES):
+        remainder = _crc16_remainder(file.read(at, min(_SCAN_BYTES, end - at)), remainder)
+    return not remainder
 
 
 def _stream_of(header: Header) -> _Stream:
@@ -123,7 +145,8 @@ def _skip_regular_frames(file: AudioFile, offset: int, stream: _Stream) -> tuple
     count = len(starts)
     first_wrong = (words[4:][starts] & masks[:count] == codes[:count]).tobytes().find(0)
     last = max(0, (count if first_wrong < 0 else first_wrong) - 1)
-    return last * stream.block_size, offset + starts.item(last)
+    before, at = offset + starts.item(max(0, last - 1)), offset + starts.item(last)
+    return (0, offset) if _crc16_remainder(data[before:at], 0) else (last * stream.block_size, at)
 
 
 @functools.cache
@@ -179,24 +202,27 @@ def _parse_frame_header(header: bytes, stream: _Stream) -> _Frame | None:
     return _Frame(first_sample, first_sample + size, fits_stream)
 
 
-def _crc_table(polynomial: int) -> list[int]:
-    width, table = polynomial.bit_length() - 1, []
-    for byte in range(256):
-        crc = byte << width - 8
-        for _ in range(8):
-            crc = crc << 1 ^ (polynomial if crc >> width - 1 else 0)
-        table.append(crc)
-    return table
-
-
-_CRC8, _CRC16 = _crc_table(0x107), _crc_table(0x18005)
-
-
 def _crc8(data: bytes) -> int:
-    return functools.reduce(lambda crc, byte: _CRC8[crc ^ byte], data, 0)
+    crc = 0
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc << 1 ^ (0x107 if crc & 0x80 else 0)
+    return crc
 
 
-def _crc16(data: bytes, crc: int) -> int:
-    return functools.reduce(
-        lambda crc, byte: crc << 8 & 0xFFFF ^ _CRC16[crc >> 8 ^ byte], data, crc
-    )
+def _crc16_remainder(data: bytes, before: int) -> int:
+    """0 if the bytes so far end with their own CRC-16. It is no CRC itself.
+
+    Like `crc16_holds` in kernels/flac_bits.cuh it divides by x + 1, which leaves the parity, and
+    by x^15 + x + 1. Modulo that, x^(15 n) = x^n + 1 for each power of two n, so Python's long
+    integers fold a frame in a few steps.
+    """
+    value = int.from_bytes(data, "big")
+    parity = (value.bit_count() ^ before) & 1
+    value |= before >> 1 << 8 * len(data)
+    while (length := value.bit_length()) > 15:
+        n = 1 << ((length - 1) // 15).bit_length() - 1
+        high = value >> 15 * n
+        value = value & (1 << 15 * n) - 1 ^ high ^ high << n
+    return value << 1 | parity

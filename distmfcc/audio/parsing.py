@@ -18,8 +18,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 PORTABLE: list[Callable[..., Any]] = []
 TAG_BYTES = 4
 
-_SEARCH_BYTES = 1 << 20
-
 
 class Codec(IntEnum):
     """The values must match kernels/files.cuh."""
@@ -72,11 +70,7 @@ def number_at(file: AudioFile, offset: int, size: int, big_endian: bool = True) 
 
 def find_tag(file: AudioFile, wanted: int, offset: int) -> int:
     """The first place from `offset` on that holds this four-byte tag, or -1."""
-    for start in range(offset, file.size, _SEARCH_BYTES):
-        found = file.find(wanted.to_bytes(TAG_BYTES, "big"), start, _SEARCH_BYTES + TAG_BYTES - 1)
-        if found >= 0:
-            return found
-    return -1
+    return file.find(wanted.to_bytes(TAG_BYTES, "big"), offset)
 
 
 def refuse(reason: str, *values: int) -> NoReturn:

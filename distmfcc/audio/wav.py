@@ -3,7 +3,7 @@
 libsndfile reads a truncated file without a word, and an unclosed one as empty.
 """
 
-from distmfcc.audio.envelope import ID3V1, ID3V2, WAV_MARKER, refuse_second_file
+from distmfcc.audio.envelope import APE, ID3V1, ID3V2, WAV_MARKER, refuse_second_file
 from distmfcc.audio.file import AudioFile, Repair
 from distmfcc.audio.parsing import TAG_BYTES, Codec, Header, number_at, portable, refuse, tag
 
@@ -13,7 +13,7 @@ _BLOCK_CODECS = (0x02, 0x11, 0x31)  # Microsoft ADPCM, IMA ADPCM, GSM 6.10
 
 _MAGICS = tuple(map(tag, [b"RIFF", b"RIFX", b"RF64", b"BW64"]))
 _USUAL_TAGS = tuple(map(tag, [b"fmt ", b"data", b"fact", b"LIST", b"id3 ", b"ID3 "]))
-_RIFX, _FORMAT, _DATA, _LONG_SIZES, _APE = map(tag, [b"RIFX", b"fmt ", b"data", b"ds64", b"APET"])
+_RIFX, _FORMAT, _DATA, _LONG_SIZES = map(tag, [b"RIFX", b"fmt ", b"data", b"ds64"])
 
 _CHUNK_HEADER_BYTES = 8
 _MAX_CHUNKS = 1_000
@@ -169,7 +169,7 @@ def _is_end_of_audio(file: AudioFile, data: int, declared: int, big: bool) -> bo
     name, size = number_at(file, offset, TAG_BYTES), _chunk_size(file, offset, big)
     if 0 <= size <= left - _CHUNK_HEADER_BYTES or name in _USUAL_TAGS:
         return True
-    if name == _APE or name >> 8 in (ID3V1, ID3V2):
+    if name == APE or name >> 8 in (ID3V1, ID3V2):
         return True
     if declared == 0 or left > _MAX_TRAILING_ZEROS:
         return False

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+from contextlib import suppress
 
 from distmfcc.cluster.nursery import DEVICE_VARIABLE
 from distmfcc.importing import without_collections
@@ -13,7 +14,8 @@ _FOR_DEVICE = {
     "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],
 }
 
-with without_collections():
+# A worker that meets the same error reports it, which this process could not.
+with suppress(Exception), without_collections():
     for _module in _COMMON + _FOR_DEVICE[os.environ[DEVICE_VARIABLE]]:
         importlib.import_module(_module)
     gc.freeze()  # or each worker's first collection would copy all these pages

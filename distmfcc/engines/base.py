@@ -32,7 +32,7 @@ class Capacity:
         clips = 1 + size // _SMALLEST_USUAL_CLIP_BYTES
         most_rows = size // (FEATURE_BYTES * recipe.dims)
         rows = min(size // (2 * recipe.framing.hop) + clips, most_rows)
-        return cls(size, clips, rows, int(size * _ROOM_TO_DECODE), most_rows)
+        return cls(size, clips, rows, int(size * _ROOM_TO_DECODE), most_rows // 2)
 
 
 class Engine(Protocol):

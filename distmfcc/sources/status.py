@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.errors import JobError
 from distmfcc.importing import without_collections
 from distmfcc.packed import Packed
 
@@ -28,10 +29,10 @@ def sizes_and_times(paths: Packed) -> NDArray[np.int64]:
     _ask_in_turn(found[:, :_TRIAL_FILES], paths)
     seconds_left = (time.monotonic() - started) * (count - _TRIAL_FILES) / _TRIAL_FILES
     if seconds_left > _PATIENCE_SECONDS and hasattr(ctypes.CDLL(None), "statx"):
-        with without_collections():
+        with suppress(JobError), without_collections():  # if Numba is switched off, one will do
             from distmfcc.sources.statx import ask_at_once
 
-        ask_at_once(found, paths)
+            ask_at_once(found, paths)
     _ask_in_turn(found, paths)
     return found
 

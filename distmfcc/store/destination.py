@@ -24,8 +24,8 @@ class Found(Enum):
     FINISHED = auto()
 
 
-def inspect_output(output: Path, options: layout.Json, fingerprint: str) -> Found:
-    """Raises JobError unless the output is free, or holds this very job."""
+def inspect_output(output: Path, options: layout.Json, fingerprint: str | None) -> Found:
+    """Raises JobError unless the output is free, or holds this very job, as far as it is known."""
     try:
         attributes = _attributes(output)
         if attributes is None or not any(output.glob(f"{layout.SHARDS}/*/0")):
@@ -45,16 +45,12 @@ def inspect_output(output: Path, options: layout.Json, fingerprint: str) -> Foun
         raise JobError(
             f"output: {output} cannot be used: {error.strerror}. Choose another."
         ) from error
-    if made_from["fingerprint"] != fingerprint:
+    if fingerprint and made_from["fingerprint"] != fingerprint:
         raise JobError(
             f"output: {output} holds the features of other clips, or of files that have changed "
             "since. Choose another output, or delete this one to start again."
         )
     return Found.FINISHED if "index" in attributes else Found.UNFINISHED
-
-
-def may_be_finished(output: Path) -> bool:
-    return os.path.isdir(output / f"{layout.INDEX_PREFIX}1")
 
 
 def nearest_existing(output: Path) -> Path:

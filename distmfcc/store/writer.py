@@ -121,6 +121,7 @@ class RowWriter:
     def _write(self, parts: list[_Clips], leaving: int) -> None:
         with write_errors(self._array.store):
             if any(len(part.rows) for part in parts):
+                self._collect(self._unwritten_bytes)
                 rows, lengths, positions = (
                     np.concatenate(column) if len(column) > 1 else column[0]
                     for column in zip(*parts, strict=True)
@@ -129,11 +130,14 @@ class RowWriter:
                 self._starts[positions] = start + lengths.cumsum() - lengths
                 with self._lock:
                     self._writes.append((write, rows.nbytes))
-            while oldest := self._oldest_write(leaving):
-                oldest[0].result()
-                with self._lock:
-                    if self._writes and self._writes[0] is oldest:
-                        self._writes.popleft()
+            self._collect(leaving)
+
+    def _collect(self, leaving: int) -> None:
+        while oldest := self._oldest_write(leaving):
+            oldest[0].result()
+            with self._lock:
+                if self._writes and self._writes[0] is oldest:
+                    self._writes.popleft()
 
     def _oldest_write(self, leaving: int) -> tuple[Any, int] | None:
         """One to collect, because it is done or because too much is unwritten."""

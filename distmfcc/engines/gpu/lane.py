@@ -7,34 +7,39 @@ from numpy.typing import NDArray
 
 from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, as_bytes
 
+GPU_BATCHES_PER_LANE = 6
+"""In units of a batch's size: its files, their samples, the rows, tables, and room to grow."""
+
+_PINNED_BATCHES_PER_LANE = 2
+
 
 class Buffers:
     """Named buffers that grow as needed. Allocating stalls every stream, so they are kept."""
 
-    def __init__(self, allocate: Callable[[int], Any], largest_kept: int) -> None:
+    def __init__(self, allocate: Callable[[int], Any], most_kept: int) -> None:
         self._allocate = allocate
-        self._largest_kept = largest_kept
+        self._most_kept = most_kept
         self._buffers: dict[str, Any] = {}
 
     def take(self, name: str, size: int) -> Any:
         """`size` bytes of no particular content. The last taker of this name must be done."""
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers.pop(name, None)
-            roomy = min(size + size // 4, self._largest_kept)
+            roomy = min(size + size // 4, self._most_kept)
             self._buffers[name] = self._allocate(max(size, roomy))
         return self._buffers[name][:size]
 
     def trim(self) -> None:
         """Gives back what a long recording needed."""
-        kept = self._buffers.items()
-        self._buffers = {name: each for name, each in kept if len(each) <= self._largest_kept}
+        if sum(map(len, self._buffers.values())) > self._most_kept:
+            self._buffers.clear()
 
 
 class Lane:
-    def __init__(self, device: Device, largest_kept: int) -> None:
+    def __init__(self, device: Device, batch_bytes: int) -> None:
         self.stream = device.new_stream()
-        self.on_device = Buffers(device.allocate, largest_kept)
-        self._pinned = Buffers(device.allocate_pinned, largest_kept)
+        self.on_device = Buffers(device.allocate, GPU_BATCHES_PER_LANE * batch_bytes)
+        self._pinned = Buffers(device.allocate_pinned, _PINNED_BATCHES_PER_LANE * batch_bytes)
 
     def upload(self, name: str, data: HostBytes) -> DeviceBytes:
         """`data` must stay as it is until the stream is done."""

@@ -29,7 +29,7 @@ class GpuEngine:
         # Last in, first out: a lane that is never needed never gets buffers.
         self._idle_lanes: LifoQueue[Lane] = LifoQueue()
         for _ in range(streams):
-            self._idle_lanes.put(Lane(device, capacity.decoded_size))
+            self._idle_lanes.put(Lane(device, capacity.size))
 
     def new_batch(self) -> Batch:
         capacity = self.capacity

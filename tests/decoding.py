@@ -1,5 +1,6 @@
 """Files to samples, through the GPU's kernels or the CPU's decoders."""
 
+import hashlib
 from contextlib import closing
 
 import numpy as np
@@ -29,6 +30,22 @@ def decode(path, listed_size=None, **options):
         batch = Batch.for_one_clip(clip.size, rows=0)
         clip.add_to(batch, rows=0)
     return unit_floats(batch.data.view(clip.encoding.dtype))
+
+
+def assert_md5_sums_hold(recordings, decode_or_none):
+    refused = []
+    for path in sorted(recordings.rglob("*.flac")):
+        head = path.read_bytes()[:42]
+        fields = int.from_bytes(head[18:26], "big")
+        rate, channels, depth = fields >> 44, (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1
+        columns = [decode_or_none(path, sample_rate=rate, channel=i) for i in range(channels)]
+        if columns[0] is None:
+            refused.append(" ".join(path.name.split()[:2]))
+            continue
+        integers = (np.stack(columns, axis=1) * 2.0 ** (depth - 1)).astype("<i4")
+        pcm = integers.view(np.uint8).reshape(-1, 4)[:, : (depth + 7) // 8]
+        assert hashlib.md5(pcm.tobytes()).digest() == head[26:42], path.name
+    assert refused == ["uncommon 04"]  # its depth changes midway
 
 
 def read_batch(paths, sizes=None, filler=b"\xff", **options):

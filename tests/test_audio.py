@@ -1,19 +1,20 @@
 """A file gives all of its samples, or a reason."""
 
-import hashlib
 import io
 import os
 import re
 import struct
+from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
 import soundfile
 
-from distmfcc.audio import flac_frames
+from distmfcc.audio import decoders, flac_frames
 from distmfcc.errors import ClipError
-from tests.decoding import decode
+from tests.decoding import assert_md5_sums_hold, decode
+from tests.flac_writer import random_stream
 from tests.support import RATE, as_float, encode, put, speech
 
 MONO = speech(20_001)
@@ -117,10 +118,7 @@ REFUSED = {
     "FLAC cut inside its last frame": (FLAC[:-10], "cannot be decoded|stopped after"),
     "FLAC cut between frames": (FLAC[: frame_start(3)], "break off after 12,288"),
     "FLAC cut in its header": (FLAC[:30], "STREAMINFO"),
-    "FLAC with a flipped bit": (
-        with_flipped_bit(FLAC, frame_start(2) + 99),
-        "break off after 12,288",
-    ),
+    "FLAC with a flipped bit": (with_flipped_bit(FLAC, frame_start(2) + 99), "cannot be decoded"),
     "FLAC with a flipped bit at the end": (with_flipped_bit(FLAC, len(FLAC) - 9), "decod"),
     "FLAC without a frame": (WITHOUT_A_FRAME, "after 8,192 samples a frame is missing"),
     "FLAC without its first frame": (with_frames(1, 2, 3, 4), "after 0 samples"),
@@ -236,18 +234,22 @@ def test_a_damaged_header_raises_nothing_but_clip_errors(tmp_path, name):
     assert 0 < refused < 300
 
 
-def test_the_flac_testbench_is_exact_or_refused(recordings):
-    refused = []
-    for path in sorted(recordings.glob("flac-testbench/*.flac")):
-        head = path.read_bytes()[:42]
-        fields = int.from_bytes(head[18:26], "big")
-        rate, channels, depth = fields >> 44, (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1
-        try:
-            columns = [decode(path, sample_rate=rate, channel=i) for i in range(channels)]
-        except ClipError:
-            refused.append(" ".join(path.name.split()[:2]))
-            continue
-        integers = (np.stack(columns, axis=1) * 2.0 ** (depth - 1)).astype("<i4")
-        pcm = integers.view(np.uint8).reshape(-1, 4)[:, : (depth + 7) // 8]
-        assert hashlib.md5(pcm.tobytes()).digest() == head[26:42], path.name
-    assert refused == ["uncommon 04"]  # its depth changes midway
+def test_public_recordings_have_their_md5_sums(recordings):
+    def decode_or_none(path, **options):
+        with suppress(ClipError):
+            return decode(path, **options)
+
+    assert_md5_sums_hold(recordings, decode_or_none)
+
+
+def test_a_long_20_bit_flac_is_decoded_in_runs_and_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoders, "_BLOCK_VALUES", 20)
+    random = np.random.default_rng(0)
+    streams = (random_stream(random, depth=20, channels=1) for _ in range(100))
+    stream = next(each for each in streams if len(each.frames) == 4)
+    content, path = flac_declaring(len(stream.samples), bytes(stream)), tmp_path / "clip"
+    for tail in (b"", bytes(512), ID3V1):
+        np.testing.assert_array_equal(decode(put(path, content + tail)), stream.floats[:, 0])
+    for end in np.cumsum([len(frame) + 2 for frame in stream.frames]):
+        with pytest.raises(ClipError, match=r"damaged|cannot be decoded"):
+            decode(put(path, with_flipped_bit(content, len(stream.head) + end - 1)))

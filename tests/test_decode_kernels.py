@@ -1,6 +1,5 @@
 """The GPU's decoders, run on the host and on a real card: exact samples, or they decline."""
 
-import hashlib
 import os
 import shutil
 import subprocess
@@ -10,7 +9,7 @@ import pytest
 import soundfile
 
 from tests import fuzz
-from tests.decoding import Decoder, decode, read_batch
+from tests.decoding import Decoder, assert_md5_sums_hold, decode, read_batch
 from tests.flac_writer import crc, random_stream, sealed
 from tests.support import RATE, as_float, assert_same_bits, encode, put, speech
 from tests.test_audio import FLAC, ID3V1, MONO, REFUSED, WAV, WHOLE, flac_declaring, frame_start
@@ -197,19 +196,7 @@ def test_wav_of_every_width_is_what_libsndfile_reads(decoder, write, channel):
 
 
 def test_public_recordings_have_their_md5_sums(decoder, recordings):
-    declined, paths = [], sorted(recordings.rglob("*.flac"))
-    for path in paths:
-        head = path.read_bytes()[:42]
-        fields = int.from_bytes(head[18:26], "big")
-        rate, channels, depth = fields >> 44, (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1
-        columns = [decoder([path], sample_rate=rate, channel=i)[0] for i in range(channels)]
-        if columns[0] is None:
-            declined.append(" ".join(path.name.split()[:2]))
-            continue
-        integers = (np.stack(columns, axis=1) * 2.0 ** (depth - 1)).astype("<i4")
-        pcm = integers.view(np.uint8).reshape(-1, 4)[:, : (depth + 7) // 8]
-        assert hashlib.md5(pcm.tobytes()).digest() == head[26:42], path.name
-    assert declined == ["uncommon 04"]  # its depth changes midway
+    assert_md5_sums_hold(recordings, lambda path, **options: decoder([path], **options)[0])
 
 
 def test_the_fuzzer_finds_nothing(host_device, tmp_path):

@@ -5,10 +5,11 @@ import re
 import pytest
 
 from distmfcc.engines.base import Capacity
-from distmfcc.engines.gpu.decoding import decode_source
+from distmfcc.engines.gpu import decoding
 from distmfcc.engines.gpu.features import features_source, normalise_source
 from distmfcc.engines.gpu.source import COMPILER_OPTIONS
 from distmfcc.engines.gpu.streams import GpuEngine
+from tests import fuzz
 from tests.host.device import HostDevice
 from tests.support import speech
 from tests.test_engines import USUAL_RATES, VARIANTS, Bench, assert_match_oracle, recipe_of
@@ -39,7 +40,7 @@ def test_nvrtc_compiles_without_warnings(recipe, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_the_decoders_without_warnings_or_a_stack(architecture):
-    log = compile_with_nvrtc(decode_source(), architecture)
+    log = compile_with_nvrtc(decoding.decode_source(), architecture)
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
 
@@ -70,3 +71,15 @@ def test_the_host_runner_catches(host_device, right, wrong, symptom):
     )
     with pytest.raises((AssertionError, RuntimeError), match=symptom):
         assert_match_oracle(Bench(engine, recipe), [speech(9001)])
+
+
+def test_the_fuzzer_catches_a_read_into_the_next_file(host_device, tmp_path, monkeypatch):
+    right, source = "++taken_ < word_count_", decoding.decode_source
+    assert right in source()
+    monkeypatch.setattr(
+        decoding,
+        "decode_source",
+        lambda **changes: source(**changes).replace(right, "++taken_ <= word_count_"),
+    )
+    with pytest.raises(RuntimeError, match="heap-buffer-overflow"):
+        fuzz.fuzz(200, seed=0, folder=tmp_path)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.audio.crc import crc8, crc16_remainder
 from distmfcc.audio.envelope import refuse_second_file
 from distmfcc.audio.file import AudioFile
 from distmfcc.audio.parsing import Header
@@ -53,9 +54,11 @@ class _Frame(NamedTuple):
 
 def count_samples(file: AudioFile, header: Header) -> int:
     declared = header.samples
-    found, last_at = _skip_regular_frames(file, header.start, _stream_of(header))
-    for at, frame in _chain(file, header, found, last_at):
-        found, last_at = frame.end_sample, at
+    found, last_at = _follow_plain_headers(file, header)
+    if not found or not (found == declared if declared else _ends_file(file, header, last_at)):
+        found, last_at = 0, header.start
+        for at, frame in _chain(file, header):
+            found, last_at = frame.end_sample, at
 
     refuse_second_file(file, last_at)
     if found < declared:
@@ -68,7 +71,7 @@ def count_samples(file: AudioFile, header: Header) -> int:
             f"the FLAC header declares {declared:,} samples, but its frames hold {found:,}. "
             "Encode it again"
         )
-    if not declared and not any(_is_frame(file, last_at, end) for end in (header.end, file.size)):
+    if not declared and not _ends_file(file, header, last_at):
         raise ClipError(
             f"truncated or damaged: this FLAC file declares no length, and after about {found:,} "
             "samples come bytes that are neither frames nor tags. Copy or encode it again"
@@ -80,7 +83,7 @@ def runs_of_frames(file: AudioFile, header: Header, samples: int) -> Iterator[tu
     """The frames of a file that has been counted, about `samples` at a time, with their number."""
     start = last_at = header.start
     first_sample = found = 0
-    for at, frame in _chain(file, header, 0, header.start):
+    for at, frame in _chain(file, header):
         if found - first_sample >= samples:
             yield file.read(start, at - start), found - first_sample
             start, first_sample = at, found
@@ -89,20 +92,34 @@ def runs_of_frames(file: AudioFile, header: Header, samples: int) -> Iterator[tu
     yield rest[: len(rest.rstrip(b"\0")) + 2], found - first_sample  # unpadded; the CRC may be 0
 
 
-def _chain(
-    file: AudioFile, header: Header, found: int, offset: int
-) -> Iterator[tuple[int, _Frame]]:
-    """The frames from the one at `offset` on, each starting at the sample where the last one ends.
+def _follow_plain_headers(file: AudioFile, header: Header) -> tuple[int, int]:
+    """The samples and the last frame's offset. No samples if any header is out of place.
+
+    Nearly every file needs no more than this, which computes no CRC-16.
+    """
+    stream = _stream_of(header)
+    found, last_at = _skip_regular_frames(file, header.start, stream)
+    for at, frame in _frame_headers(file, last_at, stream):
+        if not frame.fits_stream and header.samples:
+            continue
+        if not frame.fits_stream or frame.first_sample != found:
+            return 0, last_at
+        found, last_at = frame.end_sample, at
+    return found, last_at
+
+
+def _chain(file: AudioFile, header: Header) -> Iterator[tuple[int, _Frame]]:
+    """The frames, each starting at the sample where the last one ends.
 
     Samples can spell any header by chance, so one counts only if a frame's CRC-16 ends before it.
     """
-    last_at = checked_to = offset
+    found, last_at, checked_to = 0, header.start, header.start
     remainder = 0
-    for at, frame in _frame_headers(file, offset, _stream_of(header)):
+    for at, frame in _frame_headers(file, header.start, _stream_of(header)):
         if at - last_at > _MAX_FRAME_BYTES:
             return
         if frame.fits_stream or not header.samples:
-            remainder = _crc16_remainder(file.read(checked_to, at - checked_to), remainder)
+            remainder = crc16_remainder(file.read(checked_to, at - checked_to), remainder)
             checked_to = at
             if remainder:
                 continue
@@ -115,11 +132,16 @@ def _chain(
             found, last_at = frame.end_sample, at
 
 
+def _ends_file(file: AudioFile, header: Header, last_at: int) -> bool:
+    """Samples can spell a tag too, so the last frame may also run to the very end."""
+    return _is_frame(file, last_at, header.end) or _is_frame(file, last_at, file.size)
+
+
 def _is_frame(file: AudioFile, start: int, end: int) -> bool:
     """Zeros behind it make no difference."""
     remainder = 0
     for at in range(start, end, _SCAN_BYTES):
-        remainder = _crc16_remainder(file.read(at, min(_SCAN_BYTES, end - at)), remainder)
+        remainder = crc16_remainder(file.read(at, min(_SCAN_BYTES, end - at)), remainder)
     return not remainder
 
 
@@ -145,8 +167,7 @@ def _skip_regular_frames(file: AudioFile, offset: int, stream: _Stream) -> tuple
     count = len(starts)
     first_wrong = (words[4:][starts] & masks[:count] == codes[:count]).tobytes().find(0)
     last = max(0, (count if first_wrong < 0 else first_wrong) - 1)
-    before, at = offset + starts.item(max(0, last - 1)), offset + starts.item(last)
-    return (0, offset) if _crc16_remainder(data[before:at], 0) else (last * stream.block_size, at)
+    return last * stream.block_size, offset + starts.item(last)
 
 
 @functools.cache
@@ -178,7 +199,7 @@ def _parse_frame_header(header: bytes, stream: _Stream) -> _Frame | None:
     layout, depth = header[3] >> 4, _DEPTHS[header[3] >> 1 & 7]
     number_end = 4 + _NUMBER_BYTES[header[4]]
     reserved = size_code == 0 or rate_code == 15 or layout > 10 or depth is None or header[3] & 1
-    if reserved or 0x80 <= header[4] < 0xC0 or _crc8(header):
+    if reserved or 0x80 <= header[4] < 0xC0 or crc8(header):
         return None
 
     number = header[4] & 0xFF >> _NUMBER_BYTES[header[4]]  # coded like UTF-8
@@ -200,29 +221,3 @@ def _parse_frame_header(header: bytes, stream: _Stream) -> _Frame | None:
         and channels == stream.channels
     )
     return _Frame(first_sample, first_sample + size, fits_stream)
-
-
-def _crc8(data: bytes) -> int:
-    crc = 0
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc << 1 ^ (0x107 if crc & 0x80 else 0)
-    return crc
-
-
-def _crc16_remainder(data: bytes, before: int) -> int:
-    """0 if the bytes so far end with their own CRC-16. It is no CRC itself.
-
-    Like `crc16_holds` in kernels/flac_bits.cuh it divides by x + 1, which leaves the parity, and
-    by x^15 + x + 1. Modulo that, x^(15 n) = x^n + 1 for each power of two n, so Python's long
-    integers fold a frame in a few steps.
-    """
-    value = int.from_bytes(data, "big")
-    parity = (value.bit_count() ^ before) & 1
-    value |= before >> 1 << 8 * len(data)
-    while (length := value.bit_length()) > 15:
-        n = 1 << ((length - 1) // 15).bit_length() - 1
-        high = value >> 15 * n
-        value = value & (1 << 15 * n) - 1 ^ high ^ high << n
-    return value << 1 | parity

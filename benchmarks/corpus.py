@@ -45,10 +45,8 @@ def build_corpus(
         Path(path).parent.mkdir(parents=True)
 
     def make_share(share: int) -> None:
-        for number in np.array_split(range(_DISTINCT_CLIPS), _PROCESSES)[share]:
-            if number >= len(paths):
-                return
-            clip = speech.take(starts[number] + np.arange(lengths[number]), mode="wrap")
+        for number in range(share, min(_DISTINCT_CLIPS, len(paths)), _PROCESSES):
+            clip = speech[(starts[number] + np.arange(lengths[number])) % len(speech)]
             soundfile.write(paths[number], clip, RATE)
 
     def copy_share(share: int) -> None:

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import time
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -95,6 +96,24 @@ def test_each_worker_of_a_cuda_cluster_has_its_own_device_and_takes_shards(tmp_p
     assert sum(memory.values()) <= psutil.virtual_memory().total
     assert set(report.tasks_by_worker) == set(devices)
     assert_holds(store, corpus)
+
+
+def test_workers_from_the_fork_server_get_their_own_devices(tmp_path):
+    pytest.importorskip("dask_cuda")
+    code = (
+        "from distmfcc.cluster import nursery\n"
+        "nursery.start('gpu')\n"
+        "import os, sys\n"
+        "from distmfcc.cluster.connect import ClusterOptions, connect\n"
+        "def ask():\n"
+        "    return os.environ['CUDA_VISIBLE_DEVICES'], 'distmfcc.routes.gpu' in sys.modules\n"
+        "with connect(ClusterOptions(), 'gpu') as client:\n"
+        "    print(sorted(client.run(ask).values()))"
+    )
+    made_up = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "CUDA_VISIBLE_DEVICES": "0,1"}
+    done = run_python("-c", code, cwd=tmp_path, env=python_environment(**made_up))
+    has_cupy = find_spec("cupy") is not None  # without it, the preloading stops early
+    assert done.stdout == f"{[('0,1', has_cupy), ('1,0', has_cupy)]}\n", done.stderr
 
 
 def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsys):

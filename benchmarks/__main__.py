@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import interfaces, peers, readers, resident
-from benchmarks.corpus import build_corpus, evict
+from benchmarks.corpus import CORES, build_corpus, evict
 from benchmarks.whole_job import time_command
 from distmfcc.engines.gpu.detect import Driver, find_driver
 
@@ -80,7 +80,7 @@ def main() -> None:
     parts = options.only or [part for part in PARTS if driver.gpus or part not in NEED_A_GPU]
     whole_jobs = [part for part in parts if part in OURS | PEERS]
     rows = time_whole_jobs(whole_jobs, options) if whole_jobs else []
-    print(f"\n{peers.CORES} cores, {', '.join(gpu.name for gpu in driver.gpus) or 'no GPU'}\n")
+    print(f"\n{CORES} cores, {', '.join(gpu.name for gpu in driver.gpus) or 'no GPU'}\n")
     if rows:
         heading = ["| Files to features | Hours | Seconds | x real time |", "| --- " * 4 + "|"]
         print(*heading, *rows, "", sep="\n", flush=True)

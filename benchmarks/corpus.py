@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from distmfcc.resources import usable_cores
 
 RATE = 16_000
+CORES = len(usable_cores())
 
-_PROCESSES = len(usable_cores())
 _DISTINCT_CLIPS = 2_000
 _CLIPS_PER_FOLDER = 100
 _MAX_SPEECH_SAMPLES = 3600 * RATE
@@ -45,18 +45,18 @@ def build_corpus(
         Path(path).parent.mkdir(parents=True)
 
     def make_share(share: int) -> None:
-        for number in range(share, min(_DISTINCT_CLIPS, len(paths)), _PROCESSES):
+        for number in range(share, min(_DISTINCT_CLIPS, len(paths)), CORES):
             clip = speech[(starts[number] + np.arange(lengths[number])) % len(speech)]
             soundfile.write(paths[number], clip, RATE)
 
     def copy_share(share: int) -> None:
         content = functools.cache(lambda number: Path(paths[number]).read_bytes())
-        for number in np.array_split(np.arange(_DISTINCT_CLIPS, len(paths)), _PROCESSES)[share]:
+        for number in np.array_split(np.arange(_DISTINCT_CLIPS, len(paths)), CORES)[share]:
             with open(paths[number], "wb") as copy:
                 copy.write(content(number % _DISTINCT_CLIPS))
 
-    in_forks(make_share, _PROCESSES)
-    in_forks(copy_share, _PROCESSES)
+    in_forks(make_share, CORES)
+    in_forks(copy_share, CORES)
     return dict(zip(paths, np.resize(lengths / RATE, len(paths)).tolist(), strict=True))
 
 
@@ -64,13 +64,13 @@ def evict(paths: list[str]) -> None:
     """Drops these files' contents from the page cache."""
 
     def evict_share(share: int) -> None:
-        for path in paths[share::_PROCESSES]:
+        for path in paths[share::CORES]:
             with open(path, "rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     if paths:
         os.sync()
-        in_forks(evict_share, _PROCESSES)
+        in_forks(evict_share, CORES)
 
 
 def in_forks(function: Callable[[int], None], count: int) -> None:

@@ -12,10 +12,8 @@ from typing import Any
 
 import soundfile
 
-from benchmarks.corpus import RATE, in_forks
-from distmfcc.resources import usable_cores
+from benchmarks.corpus import CORES, RATE, in_forks
 
-CORES = len(usable_cores())
 FRAME, HOP, BANDS = 512, 256, 40
 
 _ROW_BYTES = 12 * 4

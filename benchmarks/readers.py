@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorstore
 
-from benchmarks.corpus import RATE, build_corpus, in_forks
-from benchmarks.peers import CORES
+from benchmarks.corpus import CORES, RATE, build_corpus, in_forks
 from distmfcc.audio import feed
 from distmfcc.audio.header import MIX
 from distmfcc.sources.clips import Files

@@ -1,10 +1,13 @@
 """Millions of strings in one buffer, with no object for each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
+
+_BLOCK = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Packed:
 
     def __getitem__(self, index: int) -> bytes:
         return self.data[self.offsets[index] : self.offsets[index + 1] - 1]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return chain.from_iterable(self.blocks(_BLOCK))
 
     def part(self, start: int, stop: int) -> "Packed":
         offsets = self.offsets[start : stop + 1]

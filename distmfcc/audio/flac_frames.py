@@ -55,7 +55,8 @@ class _Frame(NamedTuple):
 def count_samples(file: AudioFile, header: Header) -> int:
     declared = header.samples
     found, last_at = _follow_plain_headers(file, header)
-    if not found or not (found == declared if declared else _ends_file(file, header, last_at)):
+    is_plain = found > 0 and (found == declared if declared else _ends_file(file, header, last_at))
+    if not is_plain:
         found, last_at = 0, header.start
         for at, frame in _chain(file, header):
             found, last_at = frame.end_sample, at
@@ -71,7 +72,7 @@ def count_samples(file: AudioFile, header: Header) -> int:
             f"the FLAC header declares {declared:,} samples, but its frames hold {found:,}. "
             "Encode it again"
         )
-    if not declared and not _ends_file(file, header, last_at):
+    if not (declared or is_plain or _ends_file(file, header, last_at)):
         raise ClipError(
             f"truncated or damaged: this FLAC file declares no length, and after about {found:,} "
             "samples come bytes that are neither frames nor tags. Copy or encode it again"

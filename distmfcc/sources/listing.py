@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,6 @@ from distmfcc.sources.clips import ClipCollector, Clips, Files
 from distmfcc.sources.folder import FolderWalk, split_glob
 
 _USUAL_ENDINGS = (".flac", ".wav")
-_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -111,8 +109,7 @@ def _refuse_equal_ids(clips: Clips, ids: str) -> None:
 
 def _first_repeat(strings: Packed) -> tuple[int, int] | None:
     """Two positions that hold the same string."""
-    each = chain.from_iterable(strings.blocks(_BLOCK))
-    hashes = np.fromiter(map(hash, each), np.int64, len(strings))
+    hashes = np.fromiter(map(hash, strings), np.int64, len(strings))
     in_order = np.sort(hashes)
     suspects = np.isin(hashes, in_order[1:][in_order[1:] == in_order[:-1]])
     seen: dict[bytes, int] = {}

@@ -6,7 +6,6 @@ They are encoded here because tensorstore has no string arrays, and zarr-python 
 import json
 import zlib
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +25,7 @@ def id_hash(clip_id: str) -> int:
 
 def id_hashes(ids: Packed) -> NDArray[np.uint32]:
     """`id_hash` of each, with no Python between them."""
-    each = chain.from_iterable(ids.blocks(_CHUNK_LENGTH))
-    return np.fromiter(map(zlib.crc32, each), np.uint32, len(ids))
+    return np.fromiter(map(zlib.crc32, ids), np.uint32, len(ids))
 
 
 def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tuple[str, bytes]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorstore
 
-from benchmarks.corpus import CORES, RATE, build_corpus, in_forks
+from benchmarks.corpus import CORES, build_corpus, in_forks
 from distmfcc.audio import feed
 from distmfcc.audio.header import MIX
 from distmfcc.sources.clips import Files
@@ -59,7 +59,7 @@ def _read_in_python(files: Files, share: int, shares: int) -> None:
 def _read_compiled(files: Files, share: int, shares: int) -> None:
     buffer = np.empty(_BUFFER_BYTES, np.uint8)
     for part in _parts(files, share, shares):
-        feed.read_files(buffer, part, RATE, MIX, open_ahead=16)
+        feed.read_files(buffer, part, MIX, open_ahead=16)
 
 
 def _in_threads(read: Callable[[Files, int, int], None], files: Files, count: int) -> None:

@@ -11,14 +11,16 @@ from distmfcc.errors import DistmfccError, JobError, RunCancelled, RunError, Sto
 from distmfcc.version import __version__
 
 if TYPE_CHECKING:
-    from distmfcc.extraction import extract
+    from distmfcc.extraction import Extractor, extract
     from distmfcc.job import Job
     from distmfcc.report import Progress, Report
     from distmfcc.run import Run, submit
     from distmfcc.store.reader import Store
+    from distmfcc.whisper import whisper_input
 
 __all__ = [
     "DistmfccError",
+    "Extractor",
     "Job",
     "JobError",
     "Progress",
@@ -32,16 +34,19 @@ __all__ = [
     "extract",
     "open",
     "submit",
+    "whisper_input",
 ]
 
 _MODULES = {
     "extract": "extraction",
+    "Extractor": "extraction",
     "Job": "job",
     "Progress": "report",
     "Report": "report",
     "Run": "run",
     "submit": "run",
     "Store": "store.reader",
+    "whisper_input": "whisper",
 }
 
 

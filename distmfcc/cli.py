@@ -45,9 +45,14 @@ def submit(
         typer.Option("--input", help="A folder, audio file or quoted glob. May be repeated."),
     ] = None,
     output: Annotated[str | None, typer.Option(help="The folder of the store.")] = None,
-    preset: Annotated[str | None, typer.Option(help="The features, such as mfcc-12.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="The features. See `distmfcc presets`.")
+    ] = None,
     device: Annotated[str | None, typer.Option(help="auto, gpu or cpu.")] = None,
-    sample_rate: Annotated[int | None, typer.Option(help="The corpus's rate in Hz.")] = None,
+    sample_rate: Annotated[int | None, typer.Option(help="The rate to resample to, in Hz.")] = None,
+    refresh_stats: Annotated[
+        bool, typer.Option("--refresh-stats", help="Gather an existing store's statistics anew.")
+    ] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Say where the time went.")] = False,
 ) -> None:
     """Run a job. Options replace those of the job file.
@@ -73,7 +78,7 @@ def submit(
         if job_file is None and not (inputs and output is not None):
             raise JobError("Give a job file, or both --input and --output.")
         job = Job.from_yaml(job_file, **overrides) if job_file else Job(**overrides)
-        run = runs.submit(job, say=display.say)
+        run = runs.submit(job, say=display.say, refresh_stats=refresh_stats)
         display.follow(run)
         report = run.result()
     except Exception as error:  # Python's own status, 1, would mean a readable store
@@ -89,6 +94,20 @@ def submit(
         if profile and report.profile:
             typer.echo(report.profile)
     raise typer.Exit(0 if report.ok else TOO_MANY_FAILURES)
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, typer.Argument(help="A preset to print in full, as YAML.")] = None,
+) -> None:
+    """List the presets, or print one."""
+    from distmfcc import catalogue
+
+    try:
+        typer.echo(catalogue.listing() if name is None else catalogue.as_yaml(name))
+    except ValueError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(REFUSED) from None
 
 
 @app.command()

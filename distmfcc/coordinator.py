@@ -6,23 +6,26 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 
-import numpy as np
-
 from distmfcc.crew import Crew, Line, Ready
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.errors import JobError, StoreError
+from distmfcc.job import Job
 from distmfcc.order import Order
-from distmfcc.plan import Plan, costs, make_plan
+from distmfcc.plan import Plan, make_plan
 from distmfcc.profiling import Effort, Profile
 from distmfcc.report import Progress, Report, plural
 from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.destination import PLAN, Found, inspect_output, locked
-from distmfcc.store.records import DoneRecord, record_path
+from distmfcc.store.index import Index
+from distmfcc.store.statistics import Statistics
+from distmfcc.tally import Tally
 
 
 def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], None]) -> Report:
-    job, files = order.job, order.listing.clips.files
+    job, files = order.job, order.clips.files
+    if job.features.dither_lsb:
+        files = replace(files, ids=order.clips.ids)
     with ExitStack() as store_lock:
         with closing(crew):
             # The store is begun only now, so a job that the workers refuse writes nothing.
@@ -34,17 +37,11 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
             found = inspect_output(job.output, job.stored_options(), order.fingerprint)
             if found is Found.FINISHED:  # by another run of this job, since it was accepted
                 return order.report()
+            order.check_output_is_as_found(found)
 
-            dims = build_recipe(job.features, job.audio.sample_rate).dims
-            builder = StoreBuilder(job.output, job.stored_options(), dims)
-            if found is Found.UNFINISHED:
-                plan = Plan(**layout.read_json(job.output / PLAN))
-            else:
-                largest_task = min(worker.task_bytes for worker in ready.workers)
-                plan = make_plan(files, order.fingerprint, len(ready.workers), largest_task)
-                builder.begin(asdict(plan))
-
-            tally = _Tally(order, plan, builder.grid)
+            builder = _builder_for(job)
+            plan = _settle_plan(order, found, builder, ready)
+            tally = Tally(order, plan, builder.grid)
             if tally.records:
                 line.say(f"Resuming: {plural(tally.progress.clips, 'clip')} done already")
             show(tally.progress)
@@ -57,7 +54,7 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
                 tally.add(done.task.number)
                 show(tally.progress)
             running = time.time() - started_at
-        _commit(builder, order, plan, tally.records)
+        builder.commit(tally.index())
     report, start_up = order.report(), started_at - order.submitted_at
     return replace(
         report,
@@ -69,45 +66,35 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
     )
 
 
-class _Tally:
-    """The done records so far, those of earlier runs included, and the progress they amount to."""
+def refresh_statistics(job: Job, line: Line) -> None:
+    """Gathers them anew from all the rows of a finished store."""
+    with locked(job.output):
+        line.say("Refreshing the statistics, which reads the whole store")
+        builder, index = _builder_for(job), Index.read(job.output)
+        statistics = Statistics(job.features, builder.grid.dims)
+        statistics.add_stored(job.output, index, line.check_not_cancelled)
+        statistics.put_into(index, frozen=None)
+        builder.commit(index)
 
-    def __init__(self, order: Order, plan: Plan, grid: layout.Grid) -> None:
-        self._job, self._plan = order.job, plan
-        self._task_costs = np.add.reduceat(costs(order.listing.clips.files), plan.bounds[:-1])
-        self._total_cost, self._cost_done = int(self._task_costs.sum()), 0
-        self.records: dict[int, DoneRecord] = {}
-        self.progress = Progress(total_clips=len(order.listing.clips))
-        for number in range(len(plan)):
-            with suppress(StoreError):  # a task without a sound record is simply done again
-                record = self._read(number)
-                if record.shards_exist(self._job.output, grid):
-                    self._count(number, record)
-        self.at_start, self._started = self.progress, time.monotonic()
 
-    def add(self, number: int) -> None:
-        self._count(number, self._read(number))
-        now, seconds = self.progress, time.monotonic() - self._started
-        self.progress = replace(
-            now,
-            times_real_time=(now.hours - self.at_start.hours) * 3600 / seconds,
-            seconds_left=seconds * (1 - now.fraction) / (now.fraction - self.at_start.fraction),
-        )
+def _builder_for(job: Job) -> StoreBuilder:
+    dims = build_recipe(job.features, job.audio.sample_rate).dims
+    return StoreBuilder(job.output, job.stored_options(), dims)
 
-    def _read(self, number: int) -> DoneRecord:
-        return DoneRecord.read(record_path(self._job.output, self._plan.id, number))
 
-    def _count(self, number: int, record: DoneRecord) -> None:
-        self.records[number] = record
-        self._cost_done += int(self._task_costs[number])
-        before = self.progress
-        self.progress = replace(
-            before,
-            clips=before.clips + len(record.start) + len(record.failures),
-            failed=before.failed + len(record.failures),
-            hours=before.hours + int(record.samples.sum()) / self._job.audio.sample_rate / 3600,
-            fraction=self._cost_done / self._total_cost,
-        )
+def _settle_plan(order: Order, found: Found, builder: StoreBuilder, ready: Ready) -> Plan:
+    """The saved one of an interrupted run, or else a new one."""
+    if found is Found.NOTHING:
+        builder.begin()
+    else:
+        with suppress(StoreError):
+            saved = Plan(**layout.read_json(order.job.output / PLAN))
+            if saved.fingerprint == order.fingerprint and saved.bounds[-1] == len(order.clips):
+                return saved
+    largest_task = min(worker.task_bytes for worker in ready.workers)
+    plan = make_plan(order.clips.files, order.fingerprint, len(ready.workers), largest_task)
+    builder.save_plan(asdict(plan))
+    return plan
 
 
 def _describe(ready: Ready) -> str:
@@ -126,25 +113,3 @@ def _make_folder(order: Order) -> None:
         raise JobError(
             f"output: {output} cannot be made: {error.strerror}. Choose another."
         ) from error
-
-
-def _commit(
-    builder: StoreBuilder, order: Order, plan: Plan, records: dict[int, DoneRecord]
-) -> None:
-    clips = order.listing.clips
-    in_order = [records[number] for number in range(len(plan))]
-    reasons = {
-        first + position: reason
-        for first, record in zip(plan.bounds, in_order, strict=False)
-        for position, reason in record.failures.items()
-    }
-    failed = sorted(reasons)
-    columns = {
-        "start": np.concatenate([record.start for record in in_order]),
-        "length": np.concatenate([record.length for record in in_order]),
-        "samples": np.concatenate([record.samples for record in in_order]),
-        "source_size": np.delete(clips.files.sizes, failed),
-        "source_mtime_ns": np.delete(clips.mtimes_ns, failed),
-    }
-    failures = {clips.ids[position].decode(): reasons[position] for position in failed}
-    builder.commit(clips.ids.without(failed), columns, failures, order.fingerprint)

@@ -33,6 +33,7 @@ _PACKAGES = (
     "tensorstore",
     "numba",
     "av",
+    "soxr",
 )
 _RATE = 16_000
 _TOLERANCE = 2e-2
@@ -97,14 +98,14 @@ def _gpu_decodes(samples: NDArray[np.int16], say: Callable[[str], None]) -> bool
 
 def _decodes(container: str, samples: NDArray[np.int16]) -> bool:
     """Whether samples come back whole from a file."""
-    batch = Batch.for_one_clip(samples.nbytes, rows=0)
+    batch = Batch(np.empty(samples.nbytes, np.uint8), 0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "clip")
         try:
             soundfile.write(path, np.c_[samples, samples], _RATE, format=container)
             with closing(Clip(bytes(path), AudioOptions(channel=0))) as clip:
                 clip.check()
-                clip.add_to(batch, rows=0)
+                clip.add_to(batch, work=0)
         except (DistmfccError, soundfile.SoundFileError):
             return False
     return batch.data.tobytes() == samples.tobytes()

@@ -2,87 +2,257 @@
 
 import functools
 import warnings
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from distmfcc import presets
-from distmfcc.audio.batch import Batch
+from distmfcc.arrays import Kind, kind_of
+from distmfcc.audio.batch import back_to_back, runs_within
 from distmfcc.audio.samples import find_bad_sample
-from distmfcc.dsp.framing import Framing
+from distmfcc.dsp import moments
+from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.recipe import build_recipe
-from distmfcc.engines.base import Engine
+from distmfcc.dsp.resampling import rate_at_speed
+from distmfcc.engines.base import Capacity, Engine, Features, Want, work_of
 from distmfcc.engines.factory import new_engine
 from distmfcc.engines.gpu.detect import choose_device
+from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.errors import JobError
-from distmfcc.options import FeatureOptions, SampleRate
+from distmfcc.options import FeatureOptions, SampleRate, Speed
 from distmfcc.validation import Options, problems
 
-_BATCH_BYTES = 8 << 20
+Normaliser = tuple[NDArray[np.float32], NDArray[np.float32]]
+"""A shift and a scale."""
+
+_Model = TypeVar("_Model", bound=Options)
+
+_CAPACITY = Capacity(16 << 20)
 _STREAMS = 2
 
 
-class _Request(Options):
+class _Setup(Options):
     sample_rate: SampleRate
     features: presets.ResolvedFeatures
     device: Literal["auto", "gpu", "cpu"]
 
 
+class _Playback(Options):
+    sample_rate: SampleRate
+    speed: Speed
+
+
+class Extractor:
+    """One pipeline at one sample rate. It can be pickled, and shared by threads."""
+
+    def __init__(
+        self,
+        features: presets.Features,
+        sample_rate: int,
+        device: str = "auto",
+        statistics: Mapping[str, Normaliser] | None = None,
+    ) -> None:
+        """Clips are resampled to `sample_rate`. `statistics` come from a store, by speaker."""
+        self._setup = _valid(_Setup, sample_rate=sample_rate, features=features, device=device)
+        self._recipe = build_recipe(self._setup.features, self._setup.sample_rate)
+        self._statistics = statistics
+        self._engines: dict[int | None, Engine] = {}
+        if self._setup.features.is_normalised_on_reading and statistics is None:
+            raise JobError(
+                f"features.cmvn_scope: {self._setup.features.cmvn_scope} CMVN needs the statistics "
+                "of a store. Use store.extractor()."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        setup = self._setup
+        return Extractor, (setup.features, setup.sample_rate, setup.device, self._statistics)
+
+    def __call__(
+        self,
+        samples: Any,
+        sample_rate: int,
+        *,
+        ids: str | Sequence[str] | None = None,
+        speaker: str | None = None,
+        speed: float = 1.0,
+        check: bool = True,
+    ) -> Any:
+        """The features of one clip or of a list of clips, as for `extract`.
+
+        `sample_rate` is that of the samples, and `speed` plays them faster or slower. Speaker CMVN
+        needs the `speaker` of all these clips; a new one gets their statistics, as in a job.
+        """
+        is_list = _is_list_of_clips(samples)
+        given = samples if is_list else [samples]
+        rate = _remembered(_rate_of, sample_rate, speed)
+        if not given:
+            return []
+        kind, seeds = _kind_of_all(given), _seeds_of(ids, len(given))
+        arrays = [kind.samples(each) for each in given]
+        normaliser = self._stored_normaliser(speaker)
+        needs_sums = normaliser is None and self._setup.features.is_normalised_on_reading
+
+        if kind.gpu is None or self._setup.device == "cpu":
+            on_host = [kind.to_numpy(each) for each in arrays]
+            _refuse_bad_samples(on_host, is_list)
+            rows, sums = self._compute_from_host(on_host, rate, seeds, needs_sums)
+            out = kind.from_numpy(rows)
+        else:
+            needs_check = check and any(each.itemsize > 2 for each in arrays)
+            out, sums = self._compute_in_place(kind, arrays, rate, seeds, needs_sums or needs_check)
+            if sums is not None and not np.isfinite(sums).all():
+                _refuse_bad_samples([kind.to_numpy(each) for each in arrays], is_list)
+
+        if needs_sums and sums is not None:
+            total = moments.added_in_order(sums)
+            normaliser = moments.shift_and_scale_with_deltas(total, self._setup.features)
+        if normaliser:
+            out -= kind.from_numpy(normaliser[0].copy())
+            out *= kind.from_numpy(normaliser[1].copy())
+        if not is_list:
+            return out
+        frames = self._recipe.frames(np.array(list(map(len, arrays))), np.array(rate)).tolist()
+        return [out[start:end] for start, end in pairwise(accumulate(frames, initial=0))]
+
+    def _stored_normaliser(self, speaker: str | None) -> Normaliser | None:
+        scope = self._setup.features.cmvn_scope
+        if scope == "speaker" and not isinstance(speaker, str):
+            raise JobError(
+                f"speaker: these features are normalised for each speaker, but it is {speaker!r}. "
+                "Pass one of store.speakers, or a new name."
+            )
+        return (self._statistics or {}).get(speaker or "" if scope == "speaker" else "")
+
+    def _compute_from_host(
+        self, arrays: list[NDArray[Any]], rate: int, seeds: list[int], with_sums: bool
+    ) -> Features:
+        engine, want = self._engine_on(None), Want.ROWS_AND_SUMS if with_sums else Want.ROWS
+        if len(arrays) == 1:
+            return engine.compute(*back_to_back(arrays, rate, seeds), want)
+        samples, sizes = np.array([(len(each), each.nbytes) for each in arrays]).T
+        work = work_of(self._recipe, samples, np.array(rate))
+        runs = runs_within((sizes, _CAPACITY.size), (work, _CAPACITY.work))
+        parts = [engine.compute(*back_to_back(arrays[at], rate, seeds[at]), want) for at, _ in runs]
+        sums = [part.sums for part in parts if part.sums is not None]
+        rows = np.concatenate([part.rows for part in parts]) if parts[1:] else parts[0].rows
+        return Features(rows, np.concatenate(sums) if sums else None)
+
+    def _compute_in_place(
+        self, kind: Kind, arrays: list[Any], rate: int, seeds: list[int], with_sums: bool
+    ) -> tuple[Any, moments.Sums | None]:
+        engine = self._engine_on(kind.gpu)
+        assert isinstance(engine, GpuEngine)
+        from distmfcc.engines.gpu.resident import compute_in_place
+
+        values, sums = compute_in_place(engine, kind, arrays, rate, seeds, with_sums)
+        return values.reshape(len(values) // self._recipe.dims, self._recipe.dims), sums
+
+    def _engine_on(self, gpu: int | None) -> Engine:
+        """The one for samples on this GPU, or on the host."""
+        if gpu not in self._engines:
+            device, unused_gpu = choose_device(self._setup.device if gpu is None else "gpu")
+            if unused_gpu:
+                warnings.warn(f"Using the CPU. {unused_gpu}", stacklevel=4)
+            self._engines[gpu] = new_engine(
+                device, self._recipe, _CAPACITY, _STREAMS, device_id=gpu, sleeps=False
+            )
+        return self._engines[gpu]
+
+
 def extract(
-    samples: ArrayLike,
+    samples: Any,
     sample_rate: int,
     features: presets.Features = presets.DEFAULT_PRESET,
     device: str = "auto",
-) -> NDArray[np.float32]:
-    """The (frames, dims) features of one mono clip, at the rate given.
+    *,
+    resample_to: int | None = None,
+    ids: str | Sequence[str] | None = None,
+    check: bool = True,
+) -> Any:
+    """The (frames, dims) features of one mono clip, or a list of them for a list of clips.
 
-    `samples` are int16, or floats in [-1, 1]. `features` is a preset's name, or a mapping
-    `{"preset": name, ...overrides}`. On one kind of device, a job stores the same bits.
+    `samples` are int16, or floats in [-1, 1], from NumPy, CuPy or PyTorch; the result is of the
+    same kind. `features` is a preset's name, or a mapping `{"preset": name, ...overrides}`. They
+    are computed at the rate given, unless `resample_to` names another. `ids` seed the dither.
+
+    Arrays on a GPU are read where they lie, on the caller's stream. Checking floats there for NaN
+    waits for that stream; `check=False` does not.
+
+    On one kind of device, a job stores the same bits.
     """
-    is_hashable = isinstance(features, str | FeatureOptions) and isinstance(sample_rate, int)
-    request = (_remembered_request if is_hashable else _request)(sample_rate, features, device)
-    mono = _checked(samples)
-    engine, framing = _engine_for(request)
-    return engine.compute(Batch.of_samples(mono, framing.count(len(mono))))
+    if not isinstance(features, str | FeatureOptions):
+        features = _valid(
+            _Setup, sample_rate=sample_rate, features=features, device=device
+        ).features
+    extractor = _remembered(_extractor_for, features, resample_to or sample_rate, device)
+    return extractor(samples, sample_rate, ids=ids, check=check)
 
 
-def _request(sample_rate: Any, features: Any, device: Any) -> _Request:
+@functools.lru_cache(maxsize=16)
+def _extractor_for(features: presets.Features, sample_rate: int, device: str) -> Extractor:
+    setup = _valid(_Setup, sample_rate=sample_rate, features=features, device=device)
+    if (required := setup.features.required_rate_hz) not in (None, setup.sample_rate):
+        raise JobError(
+            f"sample_rate: these features are defined at {required:,} Hz only, not at "
+            f"{setup.sample_rate:,}. Add resample_to={required}."
+        )
+    return Extractor(setup.features, setup.sample_rate, setup.device)
+
+
+@functools.lru_cache(maxsize=64)
+def _rate_of(sample_rate: int, speed: float) -> int:
+    playback = _valid(_Playback, sample_rate=sample_rate, speed=speed)
+    return rate_at_speed(playback.sample_rate, playback.speed)
+
+
+def _remembered(function: Any, *arguments: Any) -> Any:
+    """Arguments that cannot be hashed go past the cache, to be judged like any others."""
+    can_hash = all(type(each).__hash__ for each in arguments)
+    return (function if can_hash else function.__wrapped__)(*arguments)
+
+
+def _valid(model: type[_Model], **values: Any) -> _Model:
     try:
-        return _Request(sample_rate=sample_rate, features=features, device=device)
+        return model(**values)
     except ValidationError as error:
-        raise JobError("\n".join(text for _, text in problems(error, _Request))) from None
+        raise JobError("\n".join(text for _, text in problems(error, model))) from None
 
 
-_remembered_request = functools.lru_cache(maxsize=64)(_request)
+def _is_list_of_clips(samples: Any) -> bool:
+    """A list of numbers is one clip."""
+    if not isinstance(samples, list | tuple):
+        return False
+    return not samples or isinstance(samples[0], list | tuple) or getattr(samples[0], "ndim", 0) > 0
 
 
-@functools.lru_cache(maxsize=8)
-def _engine_for(request: _Request) -> tuple[Engine, Framing]:
-    recipe = build_recipe(request.features, request.sample_rate)
-    device, unused_gpu = choose_device(request.device)
-    if unused_gpu:
-        warnings.warn(f"Using the CPU. {unused_gpu}", stacklevel=3)
-    return new_engine(device, recipe, _BATCH_BYTES, _STREAMS), recipe.framing
+def _kind_of_all(clips: Sequence[Any]) -> Kind:
+    kind = kind_of(clips[0])
+    for number, clip in enumerate(clips[1:], 1):
+        if kind_of(clip) != kind:
+            raise JobError(
+                f"samples: clip {number} is of another library or device than clip 0. "
+                "Pass clips of one kind."
+            )
+    return kind
 
 
-def _checked(samples: ArrayLike) -> NDArray[Any]:
-    try:
-        array = np.asarray(samples)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise JobError(f"samples: expected one clip as an array in host memory. {error}") from None
-    if array.ndim != 1:
-        raise JobError(
-            f"samples: expected one mono clip, not shape {array.shape}. "
-            "Pick a channel, or average them."
-        )
-    if array.dtype.kind == "i" and array.itemsize == 2:
-        return np.require(array, "<i2", ["C", "A"])
-    if array.dtype.kind != "f":
-        raise JobError(
-            f"samples: the scale of {array.dtype} is not known. Pass int16, or floats in [-1, 1]."
-        )
-    if (bad := find_bad_sample(array)) is not None:
-        raise JobError(f"samples: sample {bad:,} is {array[bad]}. Pass finite values in [-1, 1].")
-    return np.require(array, "<f4", ["C", "A"])
+def _seeds_of(ids: str | Sequence[str] | None, count: int) -> list[int]:
+    if ids is None:
+        return [0] * count
+    names = list(ids) if isinstance(ids, list | tuple | np.ndarray) else [ids]
+    if len(names) != count or not all(isinstance(name, str) for name in names):
+        raise JobError(f"ids: expected a string for each of the {count:,} clips, not {ids!r:.60}.")
+    return [seed_of(str(name).encode(errors="surrogatepass")) for name in names]
+
+
+def _refuse_bad_samples(arrays: list[NDArray[Any]], is_list: bool) -> None:
+    for number, array in enumerate(arrays):
+        if array.dtype.kind == "f" and (bad := find_bad_sample(array)) is not None:
+            raise JobError(
+                f"samples: {f'in clip {number}, ' * is_list}sample {bad:,} is {array[bad]}. "
+                "Pass finite values in [-1, 1]."
+            )

@@ -1,6 +1,7 @@
 """A job: what to read, what to compute, where to put it and where to run."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -82,6 +83,9 @@ class Job(Options):
     ids: Literal["path", "stem"] = "path"
     """`path` names a clip by its path below the input; `stem`, by its bare file name."""
 
+    speaker_pattern: str | None = Field(default=None, min_length=1, max_length=1000)
+    """A regular expression that finds the speaker in an id: its first group, or all it matches."""
+
     audio: AudioOptions = AudioOptions()
     store: StoreOptions = StoreOptions()
     cluster: ClusterOptions = ClusterOptions()
@@ -96,6 +100,11 @@ class Job(Options):
             raise InvalidJob(problems(error, Job)) from None
         try:
             build_recipe(self.features, self.audio.sample_rate)
+            if self.features.cmvn_scope == "speaker" and not self.speaker_pattern:
+                raise JobError(
+                    "features.cmvn_scope: the clips have no speakers. Add a `speaker_pattern` that "
+                    "finds them in the ids, such as '^[^/]+' for the first folder."
+                )
         except JobError as error:
             place = tuple(str(error).partition(":")[0].split("."))
             raise InvalidJob([(place, str(error))]) from None
@@ -117,7 +126,9 @@ class Job(Options):
 
     def stored_options(self) -> dict[str, Any]:
         """Everything that decides the stored numbers."""
-        return self.model_dump(mode="json", include={"features", "audio", "store"})
+        return self.model_dump(
+            mode="json", include={"features", "speaker_pattern", "audio", "store"}
+        )
 
     @field_validator("input", mode="before")
     @classmethod
@@ -126,6 +137,17 @@ class Job(Options):
         if not locations:
             raise ValueError("the list is empty. Give a folder or a glob of audio files")
         return tuple(map(_absolute, locations))
+
+    @field_validator("speaker_pattern")
+    @classmethod
+    def _regular_expression(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(
+                f"not a regular expression: {error}. Write one like '^[^/]+'"
+            ) from None
+        return pattern
 
     @field_validator("output", mode="before")
     @classmethod

@@ -5,13 +5,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from distmfcc.engines.gpu.detect import choose_device, find_driver
-from distmfcc.errors import JobError
+from distmfcc.errors import JobError, StoreError
+from distmfcc.growth import sources_of
 from distmfcc.job import Job
+from distmfcc.packed import Packed
 from distmfcc.plan import FILE_COST_BYTES, costs
 from distmfcc.report import Report, plural
+from distmfcc.sources.clips import Clips
 from distmfcc.sources.listing import Listing, list_clips
-from distmfcc.store.destination import Found, inspect_output, locked
+from distmfcc.sources.naming import find_speakers, refuse_taken_ids
+from distmfcc.store.destination import Found, inspect_output, locked, stored_fingerprint
+from distmfcc.store.index import Index
 from distmfcc.store.reader import Store
 
 SMALL_JOB_BYTES = 256 << 20
@@ -24,6 +31,12 @@ class Order:
 
     job: Job
     listing: Listing
+    clips: Clips
+    """Those to compute: all that are listed, unless a finished store has some of them."""
+    speakers: Packed | None
+    """Of `clips`."""
+    grows_from: str | None
+    """The fingerprint of that store."""
     fingerprint: str
     submitted_at: float
     found: Found
@@ -38,6 +51,14 @@ class Order:
     def is_finished(self) -> bool:
         return self.found is Found.FINISHED
 
+    def check_output_is_as_found(self, found: Found) -> None:
+        """Another job may have used it since this one was accepted."""
+        now = stored_fingerprint(self.job.output) if found is Found.OTHER_CLIPS else None
+        if now != self.grows_from:
+            raise JobError(
+                f"output: another job has just changed {self.job.output}. Run this again."
+            )
+
     def report(self) -> Report:
         """On the finished store, as a reader sees it."""
         store = Store(self.job.output)
@@ -45,6 +66,7 @@ class Order:
             output=store.path,
             clips=len(store),
             hours=float(store.durations.sum()) / 3600,
+            without_frames=int(np.count_nonzero(store.lengths == 0)),
             failures=dict(store.failures),
             allow_failures=self.job.allow_failures,
             passed_over=self.listing.passed_over,
@@ -73,11 +95,37 @@ def accept(job: Job, has_client: bool, on_large: Callable[[str], None]) -> Order
     listing = list_clips(job.input, job.ids, job.output, on_progress)
     fingerprint = listing.clips.fingerprint()
     found = _check_output(job, fingerprint)
+    refuse_taken_ids(listing.clips.ids, job.audio)
+    clips, grows_from = listing.clips, None
+    if found is Found.OTHER_CLIPS:
+        clips, grows_from = _new_clips(job, listing.clips)
+    speakers = find_speakers(clips.ids, job.speaker_pattern) if job.speaker_pattern else None
 
-    is_small = costs(listing.clips.files).sum() < SMALL_JOB_BYTES
+    is_small = costs(clips.files).sum() < SMALL_JOB_BYTES
     in_process = bool(is_small) and not (joins or cluster.workers or cluster.dashboard)
     device, unused_gpu = _settle_device(job, joins, in_process)
-    return Order(job, listing, fingerprint, submitted_at, found, in_process, device, unused_gpu)
+    return Order(
+        job=job,
+        listing=listing,
+        clips=clips,
+        speakers=speakers,
+        grows_from=grows_from,
+        fingerprint=fingerprint,
+        submitted_at=submitted_at,
+        found=found,
+        in_process=in_process,
+        device=device,
+        unused_gpu=unused_gpu,
+    )
+
+
+def _new_clips(job: Job, listed: Clips) -> tuple[Clips, str]:
+    try:
+        index = Index.read(job.output)
+    except StoreError as error:
+        raise JobError(f"output: {error}") from error
+    had = sources_of(index, listed, job.audio, job.output)
+    return listed.take(np.setdiff1d(np.arange(len(listed)), had)), index.fingerprint
 
 
 def _check_output(job: Job, fingerprint: str | None) -> Found:

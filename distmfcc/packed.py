@@ -38,14 +38,18 @@ class Packed:
         offsets = self.offsets[start : stop + 1]
         return Packed(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
 
-    def without(self, indices: list[int]) -> "Packed":
-        """`indices` are in order."""
-        if not indices:
+    def take(self, indices: NDArray[np.int64]) -> "Packed":
+        """Runs of consecutive indices are copied in one go."""
+        starts = indices[np.diff(indices, prepend=-2) != 1]
+        if len(starts) == 1 and len(indices) == len(self):
             return self
-        starts = [0, *self.offsets[np.add(indices, 1)]]
-        ends = [*self.offsets[indices], len(self.data)]
-        kept = (self.data[start:end] for start, end in zip(starts, ends, strict=True))
-        return Packed.from_data(b"".join(kept))
+        ends = indices[np.diff(indices, append=-2) != 1] + 1
+        runs = map(slice, self.offsets[starts].tolist(), self.offsets[ends].tolist())
+        return Packed.from_data(b"".join(map(self.data.__getitem__, runs)))
+
+    def __add__(self, other: "Packed") -> "Packed":
+        offsets = np.concatenate([self.offsets[:-1], other.offsets + len(self.data)])
+        return Packed(self.data + other.data, offsets)
 
     def blocks(self, length: int) -> Iterable[list[bytes]]:
         for start in range(0, len(self), length):

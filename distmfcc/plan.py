@@ -45,6 +45,8 @@ def costs(files: Files) -> NDArray[np.int64]:
 
 
 def make_plan(files: Files, fingerprint: str, workers: int, largest_task: int) -> Plan:
+    if not len(files):
+        return Plan(uuid.uuid4().hex, fingerprint, [0])
     total = int(costs(files).sum())
     size = min(largest_task, max(total // (workers * _TASKS_PER_WORKER), _MIN_TASK_BYTES))
     tasks_per_worker = -(-total // (size * workers))

@@ -66,6 +66,8 @@ class Report:
     decoded_on: Counter[str] = field(default_factory=Counter)
     """The clips that this run stored, by where they were decoded: `gpu` or `cpu`."""
     profile: Profile | None = None
+    without_frames: int = 0
+    """The stored clips that are too short for a frame."""
 
     @property
     def ok(self) -> bool:
@@ -88,6 +90,8 @@ class Report:
         if self.decoded_on:
             on_gpu, on_cpu = self.decoded_on["gpu"], self.decoded_on["cpu"]
             lines.append(f"Decoded: {on_gpu:,} on the GPU, {on_cpu:,} on the CPU")
+        if self.without_frames:
+            lines.append(f"Too short for a frame, and stored with none: {self.without_frames:,}")
         if self.passed_over:
             count = self.passed_over.total()
             lines.append(f"Passed over: {count:,} ({describe_counts(self.passed_over)})")

@@ -1,9 +1,6 @@
 """A worker's share of its host and GPU, and the memory settings that follow from it."""
 
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from distmfcc.engines.gpu.lane import GPU_BATCHES_PER_LANE
@@ -11,8 +8,6 @@ from distmfcc.errors import JobError
 from distmfcc.job import ClusterOptions
 
 MIB = 1 << 20
-MAX_CLIP_BYTES = 2048 * MIB
-"""To work on one clip: 14 hours of 16-bit audio at 16 kHz."""
 
 _DEFAULT_BATCH_BYTES = {"gpu": 128 * MIB, "cpu": 16 * MIB}
 _MAX_DEFAULT_THREADS = {"gpu": 12, "cpu": 6}  # more only wait for the GIL
@@ -50,8 +45,6 @@ class Abilities:
 @dataclass(frozen=True)
 class Limits:
     batch_bytes: int
-    long_clip_bytes: int
-    """For all the clips that are too long for a batch, together."""
     stretch_bytes: int
     """The most of a task's files that a thread takes at a time: about a batch."""
     smallest_stretch_bytes: int
@@ -65,7 +58,7 @@ def usable_cores() -> set[int]:
 
 
 def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -> Limits:
-    """Batches get at most half of the memory, and long clips at most a third."""
+    """Batches get at most half of the memory."""
     device = "cpu" if gpu_free is None else "gpu"
     threads = share.threads(options, device)
     users = {"host": (share.memory, threads)}
@@ -88,29 +81,8 @@ def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -
             f"worker's {memory // MIB:,} MiB of {tightest} memory. Lower it to "
             f"{room[tightest] * 100 // MIB / 100:g}, or lower cluster.{other_option}."
         )
-    long_clip_bytes = min(MAX_CLIP_BYTES, *(memory // 3 for memory, _ in users.values()))
     stretch_bytes = int(batch_bytes * _STRETCH_SHARES[device])
     smallest = stretch_bytes // _SMALLEST_GPU_STRETCH if device == "gpu" else 1
     per_thread = max(stretch_bytes if device == "gpu" else 0, _TASK_BYTES_PER_THREAD)
     task_bytes = min(_MAX_TASK_BYTES[device], int(threads * per_thread * _TASK_MARGIN))
-    return Limits(batch_bytes, long_clip_bytes, stretch_bytes, smallest, task_bytes)
-
-
-class Budget:
-    """Bytes that threads borrow, waiting their turn when too few are left."""
-
-    def __init__(self, total: int) -> None:
-        self.total = self._left = total
-        self._changed = threading.Condition()
-
-    @contextmanager
-    def borrow(self, size: int) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: size <= self._left)
-            self._left -= size
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._left += size
-                self._changed.notify_all()
+    return Limits(batch_bytes, stretch_bytes, smallest, task_bytes)

@@ -17,6 +17,7 @@ from distmfcc.hosted import HostProcess
 from distmfcc.job import Job
 from distmfcc.order import Order, accept
 from distmfcc.report import Progress, Report
+from distmfcc.store.destination import Found
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -81,12 +82,17 @@ def _to_stderr(text: str) -> None:
 
 
 def submit(
-    job: Job, client: "Client | None" = None, *, say: Callable[[str], None] | None = None
+    job: Job,
+    client: "Client | None" = None,
+    *,
+    say: Callable[[str], None] | None = None,
+    refresh_stats: bool = False,
 ) -> Run:
     """Checks the job and lists its input, starts it, and returns without waiting for it.
 
     `client` is a synchronous Dask client of the cluster to use. `say` takes the run's few messages;
     without it they go to standard error, and so does the summary if any clip failed.
+    With `refresh_stats`, a store that was finished before gets the statistics of all its rows.
 
     Raises JobError, having written nothing, if the job is refused.
     """
@@ -121,11 +127,15 @@ def submit(
 
     def work_and_warn(show: Callable[[Progress], None]) -> Report:
         report = work(show)
+        if refresh_stats and order.found in (Found.FINISHED, Found.OTHER_CLIPS):
+            from distmfcc.coordinator import refresh_statistics
+
+            refresh_statistics(job, line)
         if report.failures and say is None:
             line.say(str(report))
         return report
 
-    return Run(work_and_warn, len(order.listing.clips), line)
+    return Run(work_and_warn, len(order.clips), line)
 
 
 def _work_here(order: Order, client: "Client | None", line: Line) -> Work:

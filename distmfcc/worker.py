@@ -18,14 +18,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distmfcc.dsp.recipe import build_recipe
+from distmfcc.engines.base import Capacity
 from distmfcc.engines.factory import inspect_gpu, new_engine, starting_gpu
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.importing import without_collections
 from distmfcc.job import Job
 from distmfcc.plan import Task, balanced_bounds, costs
 from distmfcc.profiling import Effort
-from distmfcc.resources import Abilities, Budget, Share, memory_limits
+from distmfcc.resources import Abilities, Share, memory_limits
 from distmfcc.routes.cpu import CpuRoute
+from distmfcc.routes.helpers import Helpers
 from distmfcc.routes.shared import Positions, Setting, Shard
 from distmfcc.stages import Marker, StageClock
 from distmfcc.store.records import record_path
@@ -48,15 +50,17 @@ class Worker:
         threads = share.threads(job.cluster, device)
         self._limits = memory_limits(job.cluster, share, gpu_free)
         self.abilities = Abilities(name, threads, self._limits.task_bytes)
+        recipe = build_recipe(job.features, job.audio.sample_rate)
+        capacity = Capacity(self._limits.batch_bytes)
+        engine = new_engine(device, recipe, capacity, job.cluster.streams)
+        self._pool = pool or ThreadPool(threads)
         self._setting = Setting(
             audio=job.audio,
-            recipe=build_recipe(job.features, job.audio.sample_rate),
-            long_clips=Budget(self._limits.long_clip_bytes),
+            recipe=recipe,
+            capacity=capacity,
+            helpers=Helpers(self._pool, threads),
             files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // threads)),
             stopping=threading.Event(),
-        )
-        engine = new_engine(
-            device, self._setting.recipe, self._limits.batch_bytes, job.cluster.streams
         )
         self._cpu_route = CpuRoute(self._setting, engine)
         self._gpu_route: GpuRoute | None = None
@@ -72,7 +76,6 @@ class Worker:
         self._tasks_running = 0
         self._last_active = time.monotonic()
         self._task_ended = threading.Condition()
-        self._pool = pool or ThreadPool(threads)
 
     def run(self, task: Task, on_all_queued: Callable[[], None] = lambda: None) -> Effort:
         """`on_all_queued` is called when the pool has all of this task, and can take the next."""
@@ -105,8 +108,8 @@ class Worker:
 
     def _process(self, task: Task, on_all_queued: Callable[[], None]) -> Effort:
         files = task.files
-        writer = RowWriter(self._array, len(files), unwritten_bytes=self._limits.batch_bytes)
-        shard = Shard(files, self._setting.recipe, writer, StageClock(self._mark))
+        writer = RowWriter(self._array, unwritten_bytes=self._limits.batch_bytes)
+        shard = Shard(files, self._setting, writer, StageClock(self._mark))
         cost, limits = int(costs(files).sum()), self._limits
         busy_threads = min(self.abilities.threads, cost // limits.smallest_stretch_bytes)
         stretches = max(cost // limits.stretch_bytes + 1, busy_threads)
@@ -120,7 +123,7 @@ class Worker:
         record = shard.finish()
         with shard.clock.timing("write"):
             record.write(record_path(self._job.output, task.plan_id, task.number))
-        on_gpu = int(shard.decoded_on_gpu.sum())
+        on_gpu = int(shard.decoded_on_gpu[record.source].sum())
         return Effort(Counter(gpu=on_gpu, cpu=len(record.start) - on_gpu), shard.clock.seconds)
 
     def _take_stretch(self, shard: Shard, positions: Positions) -> None:

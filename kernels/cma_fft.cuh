@@ -21,12 +21,17 @@ constexpr int FIRST_BUTTERFLIES = POINTS / FIRST_RADIX;
 constexpr int LAST_BUTTERFLIES = POINTS / LAST_RADIX;
 constexpr int FRAME_THREADS = THREADS / TILE_FRAMES;
 static_assert(FIRST_RADIX * MIDDLE_RADIX * LAST_RADIX == POINTS);
-static_assert(2 * FRAME_THREADS == LAST_BUTTERFLIES, "a thread does a mirrored pair in the end");
+
+// In the last pass a thread does butterfly b and its mirror image, LAST_BUTTERFLIES - b. Numbers 0
+// and LAST_BUTTERFLIES / 2 are their own. Even sizes let thread 0 take those two; otherwise each
+// has a thread, which does it twice.
+constexpr bool SHARES_OWN_MIRRORS = LAST_RADIX % 2 == 0 && LAST_BUTTERFLIES % 2 == 0;
+static_assert(FRAME_THREADS == LAST_BUTTERFLIES / 2 + !SHARES_OWN_MIRRORS);
 
 // Where a point lies between passes. With under 16 frames, a half-warp spans several butterflies,
 // and a gap after every LAST_RADIX points keeps the last pass's reads in different banks.
 __device__ constexpr unsigned place(unsigned point) {
-  return TILE_FRAMES < 16 ? point + point / LAST_RADIX : point;
+  return TILE_FRAMES < 16 && LAST_RADIX % 2 == 0 ? point + point / LAST_RADIX : point;
 }
 
 using Points = float2[place(POINTS)][TILE_FRAMES];
@@ -47,37 +52,54 @@ __device__ __forceinline__ void gather(float2* z, const Points& points, int fram
   for (int j = 0; j < R; ++j) z[j] = points[first + place(j * STRIDE)][frame];
 }
 
-// One pass that goes back to shared memory. `load(z, frame, b)` gives a butterfly's inputs.
+// A thread's butterflies in a pass that goes back to shared memory.
 //
-// A thread with several butterflies takes them from neighbouring frames, which share table entries.
-template <int R, class Load>
-__device__ __forceinline__ void pass(Points& points, Load load) {
-  constexpr int EACH = POINTS / R / FRAME_THREADS;
-  constexpr int FRAMES = EACH > 1 && TILE_FRAMES > 1 ? 2 : 1;
-  static_assert(EACH * FRAME_THREADS * R == POINTS);
-  const int frame = threadIdx.x * FRAMES % TILE_FRAMES;
-  const auto butterfly = [](int i) {
-    return threadIdx.x * FRAMES / TILE_FRAMES + i / FRAMES * FRAMES * FRAME_THREADS;
-  };
-  float2 z[EACH][R];
-#pragma unroll
-  for (int i = 0; i < EACH; ++i) {
-    load(z[i], frame + i % FRAMES, butterfly(i));
-    dft<R>(z[i]);
-  }
-  __syncthreads();  // the results overwrite the inputs
-#pragma unroll
-  for (int j = 0; j < R; ++j) {
+// A thread with several takes them from neighbouring frames, which share table entries.
+template <int R>
+class Share {
+ public:
+  // Calls action(z, frame, b) for each, where z is its R points.
+  template <class Action>
+  __device__ __forceinline__ void for_each(Action action) {
 #pragma unroll
     for (int i = 0; i < EACH; ++i) {
-      points[place(butterfly(i)) + place(j * POINTS / R)][frame + i % FRAMES] = z[i][j];
+      if (has(i)) action(z_[i], frame(i), butterfly(i));
     }
   }
-  __syncthreads();
-}
 
-// Butterflies b and LAST_BUTTERFLIES - b of the last pass. Thread 0 takes the two that are their
-// own mirror images: 0, which has no twiddles, and LAST_BUTTERFLIES / 2.
+  // Every thread of the block must call it.
+  __device__ __forceinline__ void transform_into(Points& points) {
+    for_each([](float2* z, int, unsigned) { dft<R>(z); });
+    __syncthreads();  // the results overwrite the inputs
+#pragma unroll
+    for (int j = 0; j < R; ++j) {
+#pragma unroll
+      for (int i = 0; i < EACH; ++i) {
+        if (has(i)) points[place(butterfly(i)) + place(j * BUTTERFLIES)][frame(i)] = z_[i][j];
+      }
+    }
+    __syncthreads();
+  }
+
+ private:
+  static constexpr int BUTTERFLIES = POINTS / R;
+  static constexpr int EACH = (BUTTERFLIES + FRAME_THREADS - 1) / FRAME_THREADS;
+  static constexpr int FRAMES = EACH % 2 == 0 && TILE_FRAMES > 1 ? 2 : 1;
+
+  __device__ static int frame(int i) { return threadIdx.x * FRAMES % TILE_FRAMES + i % FRAMES; }
+
+  __device__ static unsigned butterfly(int i) {
+    return threadIdx.x * FRAMES / TILE_FRAMES + i / FRAMES * FRAMES * FRAME_THREADS;
+  }
+
+  __device__ static bool has(int i) {
+    return EACH * FRAME_THREADS == BUTTERFLIES || butterfly(i) < BUTTERFLIES;
+  }
+
+  float2 z_[EACH][R];
+};
+
+// Thread b's two butterflies of the last pass. Number 0 has no twiddles.
 //
 // The mirror's twiddles are the conjugates times exp(-2 pi i j / R). That factor only rotates the
 // DFT's results by one place, so one set of twiddles serves both.
@@ -85,10 +107,10 @@ __device__ __forceinline__ void last_pass(float2* own, float2* mirror, const Poi
                                           int frame, unsigned b,
                                           const float4* __restrict__ twiddles) {
   constexpr int R = LAST_RADIX;
-  const unsigned k = b ? b : LAST_BUTTERFLIES / 2;
+  const unsigned k = b || !SHARES_OWN_MIRRORS ? b : LAST_BUTTERFLIES / 2;
   float2 rotated[R];
   gather<R, 1>(own, points, frame, b);
-  gather<R, 1>(rotated, points, frame, LAST_BUTTERFLIES - k);
+  gather<R, 1>(rotated, points, frame, k ? LAST_BUTTERFLIES - k : 0);
 #pragma unroll
   for (int j = 1; j < R; ++j) {
     const float2 twiddle = table_entry<LAST_BUTTERFLIES>(twiddles, j, k);
@@ -112,23 +134,6 @@ template <class Spectrum>
 __device__ __forceinline__ void untangle(Spectrum& spectrum, float2* own, float2* mirror, int frame,
                                          unsigned b, const float4* __restrict__ turns) {
   constexpr int R = LAST_RADIX;
-  if (b == 0) {
-    // Thread 0 deals its points into such pairs, and is left with the middle bin.
-    spectrum[POINTS / 2][frame] = bin_value(2 * own[R / 2].x, 2 * own[R / 2].y);
-    float2 upper[R / 2];
-#pragma unroll
-    for (int j = 0; j < R / 2; ++j) upper[j] = mirror[R / 2 + j];
-#pragma unroll
-    for (int j = 0; j < R / 2; ++j) mirror[R - 1 - j] = own[(R - j) % R];
-#pragma unroll
-    for (int j = 0; j < R / 2; ++j) own[R / 2 + j] = upper[j];
-  }
-
-  float2 turn[R / 2];
-  const auto load_turns = [&] {
-#pragma unroll
-    for (int j = 0; j < R / 2; ++j) turn[j] = table_entry<LAST_BUTTERFLIES>(turns, j, b);
-  };
   const auto store_bins = [&](int j, float2 factor) {
     const float2 p = own[j], q = mirror[R - 1 - j];
     const float2 even = {p.x + q.x, p.y - q.y}, odd = multiply({p.x - q.x, p.y + q.y}, factor);
@@ -137,42 +142,63 @@ __device__ __forceinline__ void untangle(Spectrum& spectrum, float2* own, float2
     spectrum[POINTS - bin][frame] = bin_value(even.x - odd.x, even.y - odd.y);
   };
 
-  load_turns();
+  if constexpr (!SHARES_OWN_MIRRORS) {
 #pragma unroll
-  for (int j = 0; j < R / 2; ++j) store_bins(j, turn[j]);
-  if (b == 0) {
-    b = LAST_BUTTERFLIES / 2;
+    for (int j = 0; j < R; ++j) store_bins(j, table_entry<LAST_BUTTERFLIES>(turns, j, b));
+  } else {
+    if (b == 0) {
+      // Thread 0 deals its points into such pairs, and is left with the middle bin.
+      spectrum[POINTS / 2][frame] = bin_value(2 * own[R / 2].x, 2 * own[R / 2].y);
+      float2 upper[R / 2];
+#pragma unroll
+      for (int j = 0; j < R / 2; ++j) upper[j] = mirror[R / 2 + j];
+#pragma unroll
+      for (int j = 0; j < R / 2; ++j) mirror[R - 1 - j] = own[(R - j) % R];
+#pragma unroll
+      for (int j = 0; j < R / 2; ++j) own[R / 2 + j] = upper[j];
+    }
+    float2 turn[R / 2];
+    const auto load_turns = [&] {
+#pragma unroll
+      for (int j = 0; j < R / 2; ++j) turn[j] = table_entry<LAST_BUTTERFLIES>(turns, j, b);
+    };
     load_turns();
-  }
-  // POINTS / 2 bins further on, the turn is the same times -i.
 #pragma unroll
-  for (int j = 0; j < R / 2; ++j) store_bins(R / 2 + j, {turn[j].y, -turn[j].x});
+    for (int j = 0; j < R / 2; ++j) store_bins(j, turn[j]);
+    if (b == 0) {
+      b = LAST_BUTTERFLIES / 2;
+      load_turns();
+    }
+    // POINTS / 2 bins further on, the turn is the same times -i.
+#pragma unroll
+    for (int j = 0; j < R / 2; ++j) store_bins(R / 2 + j, {turn[j].y, -turn[j].x});
+  }
 }
 
 // Computes spectrum[bin][frame] for all BINS bins. Every thread of the block must call it.
 //
-//   load    load(frame, b, j) gives samples 2n and 2n + 1, where n = b + j FIRST_BUTTERFLIES,
-//           windowed and halved. They may lie in the memory of `points`, and so may `spectrum`.
-//   middle  [MIDDLE_RADIX][FIRST_RADIX]          twiddles of the middle pass, by j and k
-//   last    [LAST_RADIX][LAST_BUTTERFLIES]       twiddles of the last pass
-//   turns   [LAST_RADIX / 2][LAST_BUTTERFLIES]   -i exp(-2 pi i bin / FFT_SIZE), in bin order
-template <class Spectrum, class Load>
-__device__ __forceinline__ void real_spectra(Spectrum& spectrum, Points& points, Load load,
+//   first   point j of butterfly b is samples 2n and 2n + 1, where n = b + j FIRST_BUTTERFLIES,
+//           windowed and halved. They may come from the memory of `points`, as may `spectrum`.
+//   middle  [MIDDLE_RADIX][FIRST_RADIX]      twiddles of the middle pass, by j and k
+//   last    [LAST_RADIX][LAST_BUTTERFLIES]   twiddles of the last pass
+//   turns   [LAST_RADIX][LAST_BUTTERFLIES]   -i exp(-2 pi i bin / FFT_SIZE), in bin order
+template <class Spectrum>
+__device__ __forceinline__ void real_spectra(Spectrum& spectrum, Points& points,
+                                             Share<FIRST_RADIX>& first,
                                              const float4* __restrict__ middle,
                                              const float4* __restrict__ last,
                                              const float4* __restrict__ turns) {
-  pass<FIRST_RADIX>(points, [&](float2* z, int frame, unsigned b) {
-#pragma unroll
-    for (int j = 0; j < FIRST_RADIX; ++j) z[j] = load(frame, b, j);
-  });
+  first.transform_into(points);
   if constexpr (MIDDLE_RADIX > 1) {
-    pass<MIDDLE_RADIX>(points, [&](float2* z, int frame, unsigned b) {
+    Share<MIDDLE_RADIX> second;
+    second.for_each([&](float2* z, int frame, unsigned b) {
       gather<MIDDLE_RADIX, LAST_RADIX>(z, points, frame, b);
 #pragma unroll
       for (int j = 1; j < MIDDLE_RADIX; ++j) {
         z[j] = multiply(z[j], table_entry<FIRST_RADIX>(middle, j, b / LAST_RADIX));
       }
     });
+    second.transform_into(points);
   }
   const int frame = threadIdx.x % TILE_FRAMES;
   const unsigned b = threadIdx.x / TILE_FRAMES;

@@ -14,6 +14,7 @@ struct File {
   long long big_endian;
   long long smallest_block, largest_block;
   long long channel;   // the one that is wanted, or MIX
+  long long first_sample;  // 0, unless this is only a section of a FLAC file
   long long encoding;  // of the mono samples
   long long target;    // the byte of the output at which they start
   long long first_piece, pieces;  // its share of the work: FLAC frames, or runs of PCM samples

@@ -3,7 +3,7 @@
 enum Layout { LEFT_SIDE = 8, SIDE_RIGHT = 9, MID_SIDE = 10 };  // below: that many channels, less one
 
 struct FrameHeader {
-  long long first_sample;
+  long long first_sample;  // counted from the first of its section
   int samples;  // 0 unless this is a sound header that fits the file's STREAMINFO
   int layout;
   int size;
@@ -63,5 +63,6 @@ __device__ FrameHeader frame_header(const unsigned char* batch, long long at, co
 
   // Encoders from before the flag existed show variable blocks only in STREAMINFO.
   const bool counts_samples = is_variable || file.smallest_block != file.largest_block;
-  return {counts_samples ? number : number * file.largest_block, samples, layout, size};
+  const long long first_sample = counts_samples ? number : number * file.largest_block;
+  return {first_sample - file.first_sample, samples, layout, size};
 }

@@ -4,12 +4,6 @@
 constexpr int SPARE_BINS = 3;
 using Spectrum = float[BINS + SPARE_BINS][TILE_FRAMES];
 
-// Rows an odd number of 16-byte words long put the same bands of all frames in different banks.
-struct alignas(16) LogMelRow {
-  float bands[((BANDS + 3) / 4 | 1) * 4];
-};
-using LogMel = LogMelRow[TILE_FRAMES];
-
 // Must match `mel_tables` in distmfcc.engines.gpu.tables.
 struct alignas(16) MelRun {
   int first_bin;
@@ -20,25 +14,36 @@ struct alignas(16) MelRun {
 
 // The padding's weights are zero, but zero times a left-over NaN is not.
 __device__ __forceinline__ void clear_spare_bins(Spectrum& spectrum) {
-  static_assert(SPARE_BINS <= FRAME_THREADS);
-  const unsigned spare = threadIdx.x / TILE_FRAMES;
-  if (spare < SPARE_BINS) spectrum[BINS + spare][threadIdx.x % TILE_FRAMES] = 0;
+  for (unsigned spare = threadIdx.x / TILE_FRAMES; spare < SPARE_BINS; spare += FRAME_THREADS) {
+    spectrum[BINS + spare][threadIdx.x % TILE_FRAMES] = 0;
+  }
 }
 
-__device__ __forceinline__ float floored_log(float energy) {
-  const bool too_low = FLOOR_ZEROS_ONLY ? energy == 0 : energy < FLOOR;
-  return __log2f(too_low ? FLOOR : energy) * LOG2_GAIN;
+__device__ __forceinline__ void add_up_bins(EnergyParts& energy, const Spectrum& spectrum) {
+  const int frame = threadIdx.x % TILE_FRAMES, part = threadIdx.x / TILE_FRAMES;
+  float sum = 0;
+#pragma unroll 8
+  for (int bin = part; bin < BINS; bin += FRAME_THREADS) sum += spectrum[bin][frame];
+  energy.at[part][frame] = sum;
+}
+
+// A NaN stays one.
+__device__ __forceinline__ float floored(float energy) {
+  return (FLOOR_ZEROS_ONLY ? energy == 0 : energy < FLOOR) ? FLOOR : energy;
 }
 
 // Four threads share a filter, each with a quarter of the frames, so a weight is loaded once for
 // up to four products. The runs come longest first, which keeps the threads of a warp in step.
-__device__ __forceinline__ void log_mel(LogMel& out, const Spectrum& spectrum,
-                                        const MelRun* __restrict__ runs,
-                                        const float4* __restrict__ quads) {
+//
+// Returns the largest value that this thread has found in the first `frames` frames.
+__device__ __forceinline__ float log_mel(LogMelRow* out, const Spectrum& spectrum, int frames,
+                                         const MelRun* __restrict__ runs,
+                                         const float4* __restrict__ quads) {
   constexpr int WIDTH = TILE_FRAMES < 4 ? 1 : TILE_FRAMES / 4, SHARES = TILE_FRAMES / WIDTH;
   struct alignas(4 * WIDTH) Frames {
     float at[WIDTH];
   };
+  float peak = LOWEST;
   for (unsigned item = threadIdx.x; item < BANDS * SHARES; item += THREADS) {
     const MelRun run = runs[item / SHARES];
     const int first_frame = item % SHARES * WIDTH;
@@ -55,6 +60,11 @@ __device__ __forceinline__ void log_mel(LogMel& out, const Spectrum& spectrum,
       }
     }
 #pragma unroll
-    for (int f = 0; f < WIDTH; ++f) out[first_frame + f].bands[run.band] = floored_log(sums[f]);
+    for (int f = 0; f < WIDTH; ++f) {
+      const float value = fmaf(__log2f(floored(sums[f])), LOG2_GAIN, LOG_OFFSET);
+      out[first_frame + f].bands[run.band] = value;
+      if (first_frame + f < frames) peak = fmaxf(peak, value);
+    }
   }
+  return peak;
 }

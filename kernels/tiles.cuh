@@ -2,12 +2,13 @@
 
 // Its size must match TILE_BYTES in distmfcc.engines.gpu.features.
 struct alignas(16) Tile {
-  long long offset;     // the byte at which its first frame starts
+  long long offset;  // the byte at which its first frame starts, which may be before the clip
   long long first_row;
-  int samples_left;     // from there to the end of the clip, capped at 2^30
-  int frames;
-  int starts_clip;
-  int encoding;
+  int samples_before;  // from the start of the clip to there
+  int samples_left;    // from there to its end. Both are capped, since a far end has no effect
+  short frames;
+  short encoding;
+  int clip;
 };
 
 // Cuts every clip into tiles, so that the host's work grows with clips and not with frames.
@@ -15,24 +16,29 @@ struct alignas(16) Tile {
 // One block per clip, one thread per tile.
 //
 //   tiles        [tiles in the batch]  every element written once
+//   peaks        [gridDim.x]           set to below any logarithm
 //   clips        [gridDim.x]
 //   row_bounds   [gridDim.x + 1]       where each clip's rows start, and where the last one's end
 //   tile_bounds  [gridDim.x + 1]       the same for its tiles
-extern "C" __global__ void plan_tiles(Tile* __restrict__ tiles, const Clip* __restrict__ clips,
+extern "C" __global__ void plan_tiles(Tile* __restrict__ tiles, float* __restrict__ peaks,
+                                      const Clip* __restrict__ clips,
                                       const long long* __restrict__ row_bounds,
                                       const long long* __restrict__ tile_bounds) {
+  constexpr long long FAR = 1 << 28;
   const Clip clip = clips[blockIdx.x];
   const long long first_row = row_bounds[blockIdx.x], rows = row_bounds[blockIdx.x + 1] - first_row;
   const int sample_bytes = clip.encoding == INT16 ? sizeof(short) : sizeof(float);
+  if (threadIdx.x == 0) peaks[blockIdx.x] = LOWEST;
   for (long long i = threadIdx.x; i * TILE_FRAMES < rows; i += blockDim.x) {
-    const long long frame = i * TILE_FRAMES;
+    const long long frame = i * TILE_FRAMES, start = FRAME_START + frame * HOP;
     Tile tile;
-    tile.offset = clip.offset + frame * HOP * sample_bytes;
+    tile.offset = clip.offset + start * sample_bytes;
     tile.first_row = first_row + frame;
-    tile.samples_left = min(clip.samples - frame * HOP, 1LL << 30);
+    tile.samples_before = min(start, FAR);
+    tile.samples_left = min(clip.samples - start, FAR);
     tile.frames = min(rows - frame, (long long)TILE_FRAMES);
-    tile.starts_clip = i == 0;
     tile.encoding = clip.encoding;
+    tile.clip = blockIdx.x;
     tiles[tile_bounds[blockIdx.x] + i] = tile;
   }
 }

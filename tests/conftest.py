@@ -1,12 +1,16 @@
+import functools
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from distmfcc import worker
 from distmfcc.engines.gpu.detect import choose_device
+from distmfcc.engines.gpu.streams import GpuEngine
+from tests.bench import Bench
 from tests.host.device import HostDevice
-from tests.support import ROOT
+from tests.support import ROOT, run_job
 
 
 def pytest_runtest_setup(item):
@@ -24,6 +28,31 @@ def host_device(tmp_path_factory):
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", "host", pytest.param("gpu", marks=pytest.mark.gpu)])
+def engine_place(request):
+    """The CPU engine, the kernels on the host, or a real card."""
+    return request.getfixturevalue("host_device") if request.param == "host" else request.param
+
+
+@pytest.fixture
+def new_bench(engine_place):
+    return functools.partial(Bench.on, engine_place)
+
+
+@pytest.fixture
+def run_on(monkeypatch):
+    """`run_job` in one of those places."""
+
+    def run(place, input, output, cluster=(), **options):
+        with monkeypatch.context() as patch:
+            if isinstance(place, HostDevice):
+                patch.setattr(worker, "new_engine", lambda _, *rest: GpuEngine(place, *rest))
+            device = "gpu" if place == "gpu" else "cpu"
+            return run_job(input, output, cluster=dict(cluster, device=device), **options)
+
+    return run
 
 
 @pytest.fixture

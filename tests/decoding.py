@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from distmfcc.audio import feed
-from distmfcc.audio.batch import Batch, Encoding
+from distmfcc.audio.batch import Batch, Encoding, aligned
 from distmfcc.audio.decode import Clip
 from distmfcc.audio.encoded import slot_sizes, suit_the_gpu
 from distmfcc.audio.header import wanted_channel
@@ -27,9 +27,9 @@ def decode(path, listed_size=None, **options):
     listed_size = path.lstat().st_size if listed_size is None else listed_size
     with closing(Clip(bytes(path), AudioOptions(**options), listed_size)) as clip:
         clip.check()
-        batch = Batch.for_one_clip(clip.size, rows=0)
-        clip.add_to(batch, rows=0)
-    return unit_floats(batch.data.view(clip.encoding.dtype))
+        batch = Batch(np.empty(aligned(clip.size), np.uint8), 0)
+        clip.add_to(batch, work=0)
+    return unit_floats(batch.data[: clip.size].view(clip.encoding.dtype))
 
 
 def assert_md5_sums_hold(recordings, decode_or_none):
@@ -37,8 +37,8 @@ def assert_md5_sums_hold(recordings, decode_or_none):
     for path in sorted(recordings.rglob("*.flac")):
         head = path.read_bytes()[:42]
         fields = int.from_bytes(head[18:26], "big")
-        rate, channels, depth = fields >> 44, (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1
-        columns = [decode_or_none(path, sample_rate=rate, channel=i) for i in range(channels)]
+        channels, depth = (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1
+        columns = [decode_or_none(path, channel=i) for i in range(channels)]
         if columns[0] is None:
             refused.append(" ".join(path.name.split()[:2]))
             continue
@@ -54,13 +54,12 @@ def read_batch(paths, sizes=None, filler=b"\xff", **options):
     files = Files(Packed.of(paths), sizes)
     room = slot_sizes(sizes).sum()
     buffer = np.frombuffer(bytearray(filler * (room // len(filler) + 1)), np.uint8)[:room]
-    audio = AudioOptions(**options)
-    return feed.read_files(buffer, files, audio.sample_rate, wanted_channel(audio), 3)
+    return feed.read_files(buffer, files, wanted_channel(AudioOptions(**options)), 3)
 
 
 class Decoder:
     def __init__(self, device, most_samples=1 << 24):
-        self._kernels, self._lane = DecodeKernels(device), Lane(device, 0)
+        self._kernels, self._lane = DecodeKernels(device), Lane.on(device, 0)
         self._most_samples = most_samples
 
     def __call__(self, paths, **options):
@@ -68,16 +67,21 @@ class Decoder:
 
     def decode_batch(self, batch):
         """The samples of each file, or None where it is declined."""
+        with self._lane.stream.active():
+            return self._decode_on_lane(batch)
+
+    def _decode_on_lane(self, batch):
         results, samples = [None] * len(batch), batch.files["samples"]
         suitable = suit_the_gpu(batch.files)
         if len(uncounted := np.flatnonzero(suitable & (samples == 0))):
             samples[uncounted] = self._kernels.count_samples(self._lane, batch.select(uncounted))
         chosen = np.flatnonzero(suitable & (samples > 0) & (samples <= self._most_samples))
         if len(chosen):
-            out, clips, is_sound = self._kernels.decode(self._lane, batch.select(chosen))
-            data = self._lane.fetch(out).copy()
-            sound = zip(chosen[is_sound], clips[is_sound].tolist(), strict=True)
-            for at, (offset, size, _, encoding) in sound:
+            out, clips, owners = self._kernels.decode(self._lane, batch.select(chosen))
+            data = self._lane.fetch(out)
+            for at, (offset, size, _, encoding, *_) in zip(
+                chosen[owners], clips.tolist(), strict=True
+            ):
                 values = data[offset : offset + size].view(Encoding(encoding).dtype)
                 results[at] = unit_floats(values)
         self._lane.trim()

@@ -24,7 +24,7 @@ from distmfcc.errors import ClipError
 from tests.decoding import Decoder, decode, read_batch
 from tests.flac_writer import random_stream, sealed
 from tests.host.device import HostDevice
-from tests.support import RATE, encode
+from tests.support import encode
 
 ROUND = 2_500
 SEEDS_PER_ROUND = 100
@@ -114,7 +114,7 @@ def check_parsers_agree(paths, batch):
     for path, row in zip(paths, batch.files[list(Header._fields)].tolist(), strict=True):
         try:
             with closing(AudioFile(bytes(path))) as file:
-                plain = read_header(file, RATE, MIX)
+                plain = read_header(file, MIX)
         except ClipError:
             assert row[0] == 0, path.read_bytes()
             continue

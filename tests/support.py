@@ -11,6 +11,8 @@ import numpy as np
 import soundfile
 
 import distmfcc
+from distmfcc.presets import PRESETS
+from distmfcc.validation import flattened
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE_AUDIO = ROOT / "jobs/audio"
@@ -31,6 +33,20 @@ def speech(samples, start=4000):
 
 def as_float(samples):
     return samples.astype(np.float32) / 32768
+
+
+def options_of(preset, changes=None):
+    """Flattened, as the oracle takes them."""
+    return flattened(PRESETS[preset].options.model_dump()) | (changes or {})
+
+
+def nested(flat):
+    """Flattened options as a job takes them."""
+    options = {}
+    for name, value in flat.items():
+        section, _, key = name.rpartition(".")
+        (options.setdefault(section, {}) if section else options)[key] = value
+    return options
 
 
 def encode(samples, container="WAV", subtype="PCM_16", rate=RATE, **options):

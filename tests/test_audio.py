@@ -139,7 +139,7 @@ REFUSED = {
     "FLAC that declares too many": (flac_declaring(40_000), "truncated"),
     "joined FLACs": (FLAC * 2, "joined"),
     "joined FLACs of unknown length": (flac_declaring(0) * 2, "joined"),
-    "another rate": (encode(MONO, rate=8000), "8000 Hz.*audio.sample_rate"),
+    "an absurd rate": (encode(MONO, rate=800), "800 Hz, which is not from 1,000"),
     "MP3": (encode(MONO, "MP3", "MPEG_LAYER_III"), "MP3 audio is not supported"),
     "Ogg": (encode(MONO, "OGG", "VORBIS"), "Ogg audio is not supported"),
     "SPHERE": (encode(MONO, "NIST"), "SPHERE audio is not supported"),

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import soundfile
 
-from distmfcc.audio.batch import Batch, Encoding
-from distmfcc.dsp.recipe import FFT_SIZES, build_recipe
-from distmfcc.engines.base import Capacity
-from distmfcc.engines.factory import new_engine
-from distmfcc.engines.gpu.streams import GpuEngine
-from distmfcc.options import FeatureOptions
+from distmfcc.dsp.dither import gaussian_noise, seed_of
+from distmfcc.dsp.geometry import FFT_SIZES
+from distmfcc.engines.base import Want
+from distmfcc.presets import PRESETS
 from tests import oracle
-from tests.support import RATE, as_float, assert_same_bits, speech
+from tests.bench import Bench, assert_match_oracle
+from tests.support import RATE, as_float, assert_same_bits, options_of, speech
 
 USUAL_RATES = [8_000, 11_025, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000]
 
@@ -67,50 +66,9 @@ VARIANTS = {
             "frame.hop_ms": size / 32,
             "mel.bands": 13,
         }
-        for size in (FFT_SIZES[0], FFT_SIZES[1], *FFT_SIZES[-2:])
+        for size in (64, 128, 4096, 8192)
     },
 }
-
-
-def recipe_of(changes, rate=RATE):
-    nested = {}
-    for name, value in changes.items():
-        section, _, key = name.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[key] = value
-    return build_recipe(FeatureOptions(**nested), rate)
-
-
-class Bench:
-    def __init__(self, engine, recipe):
-        self.engine, self.recipe = engine, recipe
-
-    def features(self, *clips):
-        """One batch. Its buffer is dirty, as a reused one is."""
-        batch = self.engine.new_batch()
-        batch.free_space(1 << 30)[:] = 0xFF
-        counts = [self.recipe.framing.count(len(clip)) for clip in clips]
-        for clip, rows in zip(clips, counts, strict=True):
-            assert batch.has_room(clip.nbytes, rows)
-            batch.free_space(clip.nbytes)[:] = clip.view(np.uint8)
-            batch.add(clip.nbytes, len(clip), Encoding.of(clip), rows)
-        return np.split(self.engine.compute(batch), np.cumsum(counts)[:-1])
-
-
-@pytest.fixture(params=["cpu", "host", pytest.param("gpu", marks=pytest.mark.gpu)])
-def new_bench(request):
-    def build(changes=None, rate=RATE, batch_bytes=2 << 20, streams=1):
-        recipe = recipe_of(changes or {}, rate)
-        if request.param != "host":
-            return Bench(new_engine(request.param, recipe, batch_bytes, streams), recipe)
-        device = request.getfixturevalue("host_device")
-        return Bench(GpuEngine(device, recipe, Capacity.of(batch_bytes, recipe), streams), recipe)
-
-    return build
-
-
-def assert_match_oracle(bench, clips, rate=RATE, changes=None):
-    for clip, actual in zip(clips, bench.features(*clips), strict=True):
-        oracle.assert_close(actual, oracle.features(clip, rate, changes))
 
 
 @pytest.mark.parametrize("rate", USUAL_RATES)
@@ -175,11 +133,90 @@ def test_a_clip_larger_than_a_batch(new_bench):
     clip = speech(50_000)
     [expected] = new_bench().features(clip)
     small = new_bench(batch_bytes=10_000)
-    assert_same_bits(small.engine.compute(Batch.of_samples(clip, len(expected))), expected)
+    assert_same_bits(small.features(clip)[0], expected)
 
 
-def test_real_speech_matches_the_oracle(new_bench, recordings):
+@pytest.mark.parametrize("preset", PRESETS)
+def test_presets_match_the_oracle(new_bench, preset):
+    noise = np.random.default_rng(0).uniform(-1, 1, 9000).astype(np.float32)
+    lengths = [0, 1, 2, 79, 80, 139, 199, 200, 201, 399, 400, 1025, 2799, 2800, 2801, 9001]
+    clips = [*map(speech, lengths), noise, np.zeros(3000, np.int16)]
+    options = options_of(preset)
+    assert_match_oracle(new_bench(options), clips, RATE, options, oracle.TOLERANCES[preset])
+
+
+@pytest.mark.parametrize(
+    ("preset", "rate"),
+    [("kaldi-mfcc", 22_050), ("lhotse-fbank", 44_100), ("psf-mfcc", 48_000), ("psf-mfcc", 192_000)],
+)
+def test_presets_at_rates_with_odd_or_overlong_frames(new_bench, preset, rate):
+    clips = [np.random.default_rng(0).integers(-9999, 9999, rate // 3, np.int16), speech(700)]
+    options = options_of(preset)
+    assert_match_oracle(new_bench(options, rate), clips, rate, options, oracle.TOLERANCES[preset])
+
+
+def test_whisper_mirrors_only_what_reaches_30_seconds(new_bench):
+    options, rate = options_of("whisper", {"required_rate_hz": None, "mel.bands": 20}), 1000
+    clips = [speech(30 * rate + extra) for extra in (-201, -150, -1, 0, 1, 159, 160, 999)]
+    assert_match_oracle(
+        new_bench(options, rate), clips, rate, options, oracle.TOLERANCES["whisper"]
+    )
+
+
+@pytest.mark.parametrize("size", [90, 250, 480, 1250, 4374])
+def test_fft_sizes_with_factors_3_and_5(new_bench, size):
+    changes = log_spectrogram_of(size)
+    assert_match_oracle(new_bench(changes), [speech(5 * size + 1)], changes=changes)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", FFT_SIZES)
+def test_every_fft_size(size):
+    changes = log_spectrogram_of(size)
+    assert_match_oracle(Bench.on("gpu", changes), [speech(20 * size + 1)], changes=changes)
+
+
+def log_spectrogram_of(size):
+    """A few bins of speech are always nearly empty, so there is a clamp."""
+    sizes = {
+        "spectrum.fft_size": size,
+        "frame.length_samples": size,
+        "frame.hop_samples": size // 2,
+    }
+    return options_of("torchaudio-mfcc", {"kind": "log-spectrogram", "log.top_db": 70} | sizes)
+
+
+@pytest.mark.parametrize("changes", [{}, {"cmvn_scope": "sliding"}])
+def test_silence_stays_finite_when_its_variance_is_normalised(new_bench, changes):
+    bench = new_bench({"cmvn": "mean-variance", "deltas.order": 2, "kind": "log-mel"} | changes)
+    assert not bench.features(np.zeros(9000, np.int16))[0].any()
+
+
+def test_dither_is_gaussian_and_follows_the_seed(new_bench):
+    options = options_of("kaldi-fbank", {"dither_lsb": 3.0})
+    bench, silence, seed = new_bench(options), np.zeros(9000, np.int16), seed_of(b"a")
+    noise = gaussian_noise(seed, 1_000_000)
+    assert (noise.mean(), noise.std(), np.mean(noise**4)) == pytest.approx((0, 1, 3), abs=0.02)
+    assert abs(np.corrcoef(noise[1:], noise[:-1])[0, 1]) < 0.005
+    first, other, again = bench.features(
+        silence, silence, silence, seeds=[seed, seed_of(b"b"), seed]
+    )
+    expected = oracle.features(noise[:9000] * 3 / 32768, RATE, options)
+    oracle.assert_close(first, expected, oracle.TOLERANCES["kaldi-fbank"])
+    assert_same_bits(again, first)
+    assert np.abs(other - first).mean() > 0.1
+
+
+def test_sums_are_those_of_the_rows(new_bench):
+    bench = new_bench(options_of("mfcc-39"))
+    rows, sums = bench.compute([speech(150_000), speech(9), speech(3000)], Want.ROWS_AND_SUMS)
+    for clip, own in zip(np.split(rows.astype(float), [584, 584]), sums, strict=True):
+        np.testing.assert_allclose(own, [len(clip), *clip.sum(0), *(clip**2).sum(0)], atol=1e-7)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_real_speech_matches_the_oracle(device, recordings, preset):
     files = sorted(recordings.glob("librispeech/*.flac"))
     assert files
-    clips = [soundfile.read(file, dtype="int16")[0] for file in files]
-    assert_match_oracle(new_bench(batch_bytes=8 << 20), clips)
+    clips, options = [soundfile.read(file, dtype="int16")[0] for file in files], options_of(preset)
+    assert_match_oracle(Bench.on(device, options), clips, RATE, options, oracle.TOLERANCES[preset])

@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 
-from distmfcc import resources, worker
-from distmfcc.engines.base import Capacity
-from distmfcc.engines.gpu.streams import GpuEngine
 from tests import oracle
 from tests.flac_writer import random_stream
 from tests.support import RATE, assert_same_bits, encode, put, run_job, speech, write_corpus
@@ -13,22 +10,9 @@ from tests.test_audio import FLAC, MONO, REFUSED, WHOLE, flac_declaring
 
 
 @pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
-def run_on_gpu(request, tmp_path, monkeypatch):
-    def run(**cluster):
-        with monkeypatch.context() as patch:
-            if request.param == "host":
-                host = request.getfixturevalue("host_device")
-                patch.setattr(
-                    worker,
-                    "new_engine",
-                    lambda _, recipe, size, lanes: GpuEngine(
-                        host, recipe, Capacity.of(size, recipe), lanes
-                    ),
-                )
-            cluster["device"] = "cpu" if request.param == "host" else "gpu"
-            return run_job(tmp_path / "audio", tmp_path / "gpu.zarr", cluster=cluster)
-
-    return run
+def run_on_gpu(request, tmp_path, run_on):
+    place = request.getfixturevalue("host_device") if request.param == "host" else "gpu"
+    return lambda **cluster: run_on(place, tmp_path / "audio", tmp_path / "gpu.zarr", cluster)
 
 
 def test_a_job_of_small_batches_matches_the_oracle(tmp_path, run_on_gpu):
@@ -58,8 +42,7 @@ def test_both_devices_store_and_refuse_the_same_files(tmp_path, run_on_gpu):
         assert_same_bits(store[f"{name}.wav"], store["FLAC.wav"])
 
 
-def test_clips_that_outgrow_a_batch(tmp_path, run_on_gpu, monkeypatch):
-    monkeypatch.setattr(resources, "MAX_CLIP_BYTES", resources.MIB)
+def test_clips_that_outgrow_a_batch(tmp_path, run_on_gpu):
     long, silent = speech(70_000), np.zeros(70_000, np.int16)
     clips = {
         "a.flac": (FLAC, MONO),
@@ -72,10 +55,8 @@ def test_clips_that_outgrow_a_batch(tmp_path, run_on_gpu, monkeypatch):
     for name, (content, _) in clips.items():
         put(tmp_path / "audio" / name, content)
     put(tmp_path / "audio/long and cut.flac", encode(long, "FLAC")[:-9])
-    put(tmp_path / "audio/too long.flac", encode(np.zeros(600_000, np.int16), "FLAC"))
     report, store = run_on_gpu(batch_mib=0.04, threads=1)
     assert report.decoded_on == {"gpu": len(clips)}
-    assert list(store.failures) == ["long and cut.flac", "too long.flac"]
-    assert "too long" in store.failures["too long.flac"]
+    assert list(store.failures) == ["long and cut.flac"]
     for name, (_, samples) in clips.items():
         oracle.assert_close(store[name], oracle.features(samples, RATE))

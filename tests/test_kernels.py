@@ -1,21 +1,29 @@
 """NVRTC accepts every kernel variant, and the host runner catches the bugs that it is there for."""
 
+import math
 import re
 
 import pytest
 
-from distmfcc.engines.base import Capacity
+from distmfcc.dsp.geometry import FFT_SIZES
 from distmfcc.engines.gpu import decoding
-from distmfcc.engines.gpu.features import features_source, normalise_source
+from distmfcc.engines.gpu.features import features_source
+from distmfcc.engines.gpu.preparing import prepare_source
+from distmfcc.engines.gpu.rows import rows_source
 from distmfcc.engines.gpu.source import COMPILER_OPTIONS
-from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.engines.gpu.tiling import tiling_for
+from distmfcc.presets import PRESETS
 from tests import fuzz
+from tests.bench import Bench, assert_match_oracle, recipe_of
 from tests.host.device import HostDevice
-from tests.support import speech
-from tests.test_engines import USUAL_RATES, VARIANTS, Bench, assert_match_oracle, recipe_of
+from tests.support import options_of, speech
+from tests.test_engines import USUAL_RATES, VARIANTS, log_spectrogram_of
 
-RECIPES = {f"mfcc-12 at {rate}": recipe_of({}, rate) for rate in USUAL_RATES} | {
-    name: recipe_of(changes) for name, changes in VARIANTS.items()
+RECIPES = {
+    **{f"mfcc-12 at {rate}": recipe_of({}, rate) for rate in USUAL_RATES},
+    **{name: recipe_of(changes) for name, changes in VARIANTS.items()},
+    **{name: recipe_of(options_of(name)) for name in PRESETS},
+    **{f"spectrogram of {size}": recipe_of(log_spectrogram_of(size)) for size in (90, 7290)},
 }
 
 
@@ -34,7 +42,7 @@ def compile_with_nvrtc(source, architecture):
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_without_warnings(recipe, architecture):
-    for source in (features_source(recipe), normalise_source(recipe)):
+    for source in (features_source(recipe), rows_source(recipe)):
         assert "warning" not in compile_with_nvrtc(source, architecture)
 
 
@@ -45,13 +53,27 @@ def test_nvrtc_compiles_the_decoders_without_warnings_or_a_stack(architecture):
     assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
 
 
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_nvrtc_compiles_the_resampler_without_warnings_or_a_stack(architecture):
+    log = compile_with_nvrtc(prepare_source(recipe_of({"dither_lsb": 1})), architecture)
+    assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
+
+
+def test_every_fft_size_has_a_block_that_any_card_can_run():
+    for size in FFT_SIZES:
+        tiling = tiling_for(recipe_of(log_spectrogram_of(size) | {"kind": "log-mel"}))
+        assert 2 * math.prod(tiling.radices) == size
+        assert tiling.threads * tiling.blocks_per_sm <= 1024
+
+
 def test_the_default_kernel_keeps_its_arrays_in_registers():
     log = compile_with_nvrtc(features_source(recipe_of({})), "sm_90")
     assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
 
 
 PLANTED_BUGS = {
-    "a read past the clip": ("odd < left", "odd <= left", "AddressSan"),
+    "a read past the clip": ("+ i < count", "+ i <= count", "AddressSan"),
     "a write past the rows": ("if (frame >= frames)", "if (frame >= TILE_FRAMES)", "AddressSan"),
     "a missing barrier": ("__syncthreads();  // the spectrum", "//", "<= 0.02"),
     "unwritten shared memory": ("if (wanted(step)) samples", "if (step) samples", r"\(nan\)"),
@@ -64,13 +86,10 @@ def test_the_host_runner_catches(host_device, right, wrong, symptom):
         def compile(self, source, names):
             return super().compile(source.replace(right, wrong), names)
 
-    recipe = recipe_of({})
-    assert right in features_source(recipe)
-    engine = GpuEngine(
-        BuggyDevice(host_device.build_folder), recipe, Capacity.of(1 << 20, recipe), 1
-    )
+    assert right in features_source(recipe_of({}))
+    bench = Bench.on(BuggyDevice(host_device.build_folder))
     with pytest.raises((AssertionError, RuntimeError), match=symptom):
-        assert_match_oracle(Bench(engine, recipe), [speech(9001)])
+        assert_match_oracle(bench, [speech(9001)])
 
 
 def test_the_fuzzer_catches_a_read_into_the_next_file(host_device, tmp_path, monkeypatch):

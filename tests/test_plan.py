@@ -35,12 +35,12 @@ def test_every_worker_gets_a_task_even_of_a_small_job():
 
 def test_a_16_gb_card_takes_the_full_batch_size():
     limits = memory_limits(ClusterOptions(), Share(16, 64 * GIB), gpu_free=14 * GIB)
-    assert (limits.batch_bytes, limits.long_clip_bytes) == (128 * MIB, 2 * GIB)
+    assert limits.batch_bytes == 128 * MIB
 
 
 def test_defaults_shrink_with_free_memory_but_settings_are_refused():
     share = Share(16, 64 * GIB)
     limits = memory_limits(ClusterOptions(), share, gpu_free=480 * MIB)
-    assert (limits.batch_bytes, limits.long_clip_bytes) == (5 * MIB, 160 * MIB)
+    assert limits.batch_bytes == 5 * MIB
     with pytest.raises(JobError, match=r"480 MiB of GPU memory\. Lower it to 5, .*streams"):
         memory_limits(ClusterOptions(batch_mib=16), share, gpu_free=480 * MIB)

@@ -16,6 +16,7 @@ from distmfcc.packed import Packed
 from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.columns import id_hash
+from distmfcc.store.index import Index
 from distmfcc.store.writer import FeatureArray, Leases, RowWriter
 from tests.support import assert_same_bits, put, run_job, run_python, write_corpus
 
@@ -38,14 +39,13 @@ def copy(store, tmp_path):
 
 def begin(path, dims=256):
     path.mkdir(exist_ok=True)
-    builder = StoreBuilder(path, {"audio": {"sample_rate": 1}}, dims)
-    builder.begin(plan={})
+    builder = StoreBuilder(path, {"features": {}}, dims)
+    builder.begin()
     return builder
 
 
 def commit(builder, ids, starts, lengths):
-    columns = {"start": starts, "length": lengths}
-    builder.commit(Packed.of(ids), columns, failures={}, fingerprint="")
+    builder.commit(Index({"id": Packed.of(ids), "start": starts, "length": lengths}, ""))
 
 
 def test_clips_by_position_and_by_id(store):
@@ -174,12 +174,13 @@ def test_clips_across_shards_and_leases_survive_the_sweep(tmp_path):
     lengths = np.array([5, 0, shard_rows - 5, 2 * shard_rows + 7, shard_rows, 3])
     clips = [random.random((length, 256), np.float32) for length in lengths]
 
-    abandoned, writer = RowWriter(array, 1, 0), RowWriter(array, 6, 1 << 24)
-    abandoned.add(clips[0], lengths[:1], np.array([0]))
-    assert abandoned.finish().tolist() == [0]
-    for number in (4, 1, 0, 3, 5, 2):
-        writer.add(clips[number], lengths[number : number + 1], np.array([number]))
-    commit(builder, list("abcdef"), writer.finish(), lengths)
+    abandoned, writer = RowWriter(array, 0), RowWriter(array, 1 << 24)
+    abandoned.add(clips[0])
+    abandoned.finish()
+    assert layout.shard_path(tmp_path, 0).exists()
+    places = {number: writer.add(clips[number]) for number in (4, 1, 0, 3, 5, 2)}
+    writer.finish()
+    commit(builder, list("abcdef"), np.array([places[i].start for i in range(6)]), lengths)
 
     for stored, clip in zip(distmfcc.open(tmp_path), clips, strict=True):
         assert_same_bits(stored, clip)
@@ -193,9 +194,10 @@ def test_many_ids_some_with_the_same_hash(tmp_path):
     builder = begin(tmp_path, dims=1)
     ids = ["plumless", *map(str, range(40_000)), "buckeroo"]
     assert id_hash(ids[0]) == id_hash(ids[-1])
-    writer, lengths = RowWriter(FeatureArray(tmp_path), len(ids), 0), np.ones(len(ids), np.int64)
-    writer.add(np.arange(len(ids), dtype=np.float32)[:, None], lengths, np.arange(len(ids)))
-    commit(builder, ids, writer.finish(), lengths)
+    writer = RowWriter(FeatureArray(tmp_path), 0)
+    place = writer.add(np.arange(len(ids), dtype=np.float32)[:, None])
+    writer.finish()
+    commit(builder, ids, place.start + np.arange(len(ids)), np.ones(len(ids), np.int64))
     store = distmfcc.open(tmp_path)
     assert store.ids == zarr.open_array(tmp_path / "index-1/id")[:].tolist() == ids
     for position in (0, 1, 16_383, 16_384, 40_000, 40_001):

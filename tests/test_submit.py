@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import distmfcc
-from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, plan, resources, worker
+from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, plan, worker
 from distmfcc.store import layout
 from distmfcc.store.records import DoneRecord
 from tests import oracle
@@ -77,7 +77,7 @@ def test_bad_clips_are_recorded_and_the_rest_are_stored(audio, output, device, s
     corpus = write_corpus(audio, 30)
     whole = encode(speech(20_000), "FLAC")
     bad = {
-        "a-first.wav": encode(speech(999), rate=8000),
+        "a-first.wav": encode(speech(999), rate=800),
         "speaker1/0005x.flac": whole[:-10],  # fails only after writing into the batch
         "speaker2/talk.mp3": encode(speech(9999), "MP3", "MPEG_LAYER_III"),
         "z-last.wav": b"",
@@ -87,7 +87,7 @@ def test_bad_clips_are_recorded_and_the_rest_are_stored(audio, output, device, s
     report, store = run_job(audio, output, allow_failures=3, cluster={"device": device})
     assert_holds(store, corpus, device)
     assert list(store.failures) == list(report.failures) == list(bad)
-    assert "8000 Hz" in store.failures["a-first.wav"]
+    assert "800 Hz" in store.failures["a-first.wav"]
     assert not report.ok
     assert replace(report, allow_failures=4).ok
     said = capsys.readouterr().err
@@ -101,15 +101,7 @@ def test_a_clip_shorter_than_a_snipped_frame_has_no_rows(audio, output, device):
     report, store = run_job(audio, output, features=features, cluster={"device": device})
     assert report.ok
     assert store["short.wav"].shape == (0, 12)
-
-
-def test_a_clip_over_the_limit_is_a_failure(audio, output, monkeypatch):
-    monkeypatch.setattr(resources, "MAX_CLIP_BYTES", resources.MIB)
-    put(audio / "long.flac", encode(speech(600_000), "FLAC"))
-    put(audio / "fits.flac", encode(speech(400_000), "FLAC"))
-    _, store = run_job(audio, output, cluster={"batch_mib": 0.1})
-    assert store.ids == ["fits.flac"]
-    assert "too long" in store.failures["long.flac"]
+    assert "Too short for a frame, and stored with none: 1" in str(report)
 
 
 def test_the_same_job_again_changes_nothing(audio):
@@ -127,17 +119,17 @@ def test_a_store_of_another_job_is_refused_and_kept(audio, output):
     before = snapshot(output)
     with pytest.raises(JobError, match=r"mel\.bands=40, but this job asks for .*mel\.bands=26"):
         run_job(audio, output, features={"mel": {"bands": 26}})
-    put(audio / "new.wav", encode(speech(999)))
-    with pytest.raises(JobError, match="other clips"):
+    put(audio / "speaker0/0000.wav", encode(speech(999)))
+    with pytest.raises(JobError, match=r"other clips.*such as 'speaker0/0000\.wav'"):
         run_job(audio, output)
     assert snapshot(output) == before
 
 
 def test_a_store_in_which_everything_failed_can_be_made_again(audio, output):
-    put(audio / "phone.wav", encode(speech(999), rate=8000))
-    report, store = run_job(audio, output)
+    put(audio / "phone.wav", encode(speech(999)))
+    report, store = run_job(audio, output, audio={"channel": 1})
     assert (report.ok, len(store), store.ids) == (False, 0, [])
-    report, store = run_job(audio, output, audio={"sample_rate": 8000})
+    report, store = run_job(audio, output)
     assert (report.ok, store.ids, dict(store.failures)) == (True, ["phone.wav"], {})
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +11,9 @@ import soundfile
 from numpy.typing import NDArray
 
 from distmfcc.audio import decoders, flac, flac_frames, wav
-from distmfcc.audio.batch import Batch, Encoding
-from distmfcc.audio.file import AudioFile, RepairedFile
-from distmfcc.audio.header import MIX, read_header, wanted_channel
+from distmfcc.audio.batch import Batch, Encoding, aligned
+from distmfcc.audio.file import AudioFile, Repair, RepairedFile
+from distmfcc.audio.header import EACH, MIX, read_header, wanted_channel
 from distmfcc.audio.parsing import Codec
 from distmfcc.audio.samples import find_bad_sample
 from distmfcc.errors import ClipError, DistmfccError, RunError
@@ -29,13 +30,16 @@ class Clip:
     """
 
     samples: int
+    rate: int
+    channels: int
+    """The clips that it gives."""
     encoding: Encoding
     size: int
-    """The bytes that it takes in a batch. `check` sets these three."""
+    """The bytes that each takes in a batch. `check` sets these five."""
 
     def __init__(self, path: bytes, options: AudioOptions, listed_size: int = 0) -> None:
         self._path = path
-        self._sample_rate, self._channel = options.sample_rate, wanted_channel(options)
+        self._channel = wanted_channel(options)
         self._libsndfile: decoders.Libsndfile | None = None
         self._reads_metadata = False
         try:
@@ -51,8 +55,8 @@ class Clip:
     def check(self) -> None:
         """This is most of the Python that a clip needs. For a small file it waits for no disk."""
         try:
-            header = self._header = read_header(self._file, self._sample_rate, self._channel)
-            self.samples = header.samples
+            header = self._header = read_header(self._file, self._channel)
+            self.samples, self.rate = header.samples, header.sample_rate
             if header.codec == Codec.FLAC:
                 self.samples = flac_frames.count_samples(self._file, header)
                 if self.samples and header.depth in decoders.LIBSNDFILE_FLAC_DEPTHS:
@@ -63,27 +67,56 @@ class Clip:
             raise _explained(error, self._path) from error
         if not self.samples:
             raise ClipError("the file has a header but no samples. Remove it, or make it again")
+        self.channels = header.channels if self._channel == EACH else 1
         unmixed = header.channels == 1 or self._channel != MIX
         self.encoding = Encoding.INT16 if header.depth <= 16 and unmixed else Encoding.FLOAT32
         self.size = self.samples * self.encoding.dtype.itemsize
 
-    def add_to(self, batch: Batch, rows: int) -> None:
+    def add_to(self, batch: Batch, work: int) -> None:
         """The batch must have room. It is unchanged if this raises."""
-        out = batch.free_space(self.size).view(self.encoding.dtype)
+        out = batch.free_space(self.channels, self.samples, self.encoding)
         try:
             count = self._decode_despite_metadata(out)
         except _READ_ERRORS as error:
             raise _explained(error, self._path) from error
-        if count < self.samples:
+        self._check_decoded(out, 0, count)
+        batch.add(out, self.rate, work)
+
+    def windows(self, bounds: Iterable[tuple[int, int]]) -> Iterator[Batch]:
+        """Each stretch of samples in a batch of its own, for a file too long for one.
+
+        They may overlap, but must start at 0, never go back and leave no gap.
+        """
+        held, held_end = np.empty((self.channels, 0), self.encoding.dtype), 0
+        try:
+            if self._reads_metadata:  # there is no second try, halfway through
+                self._open_bare()
+            read_into = self._new_reader()
+            for start, end in bounds:
+                size = self.channels * aligned((end - start) * self.encoding.dtype.itemsize)
+                batch = Batch(np.empty(size, np.uint8), 0)
+                out = batch.free_space(self.channels, end - start, self.encoding)
+                overlap = held_end - start
+                out[:, :overlap] = held[:, held.shape[1] - overlap :]
+                self._check_decoded(out[:, overlap:], held_end, read_into(out[:, overlap:]))
+                batch.add(out, self.rate, 0)
+                held, held_end = out, end
+                yield batch
+        except _READ_ERRORS as error:
+            raise _explained(error, self._path) from error
+
+    def _check_decoded(self, out: NDArray[Any], first: int, count: int) -> None:
+        if count < out.shape[1]:
             raise ClipError(
-                f"damaged: decoding stopped after {count:,} of {self.samples:,} samples. "
+                f"damaged: decoding stopped after {first + count:,} of {self.samples:,} samples. "
                 "Copy or download it again"
             )
-        if self.encoding is Encoding.FLOAT32 and (bad := find_bad_sample(out)) is not None:
-            raise ClipError(
-                f"sample {bad:,} is {out[bad]}, which is not audio. Make the file again"
-            )
-        batch.add(self.size, self.samples, self.encoding, rows)
+        for channel in out if self.encoding is Encoding.FLOAT32 else ():
+            if (bad := find_bad_sample(channel)) is not None:
+                raise ClipError(
+                    f"sample {first + bad:,} is {channel[bad]}, which is not audio. "
+                    "Make the file again"
+                )
 
     def _open_flac(self) -> None:
         if self._header.samples and not self._header.format_start:
@@ -109,29 +142,28 @@ class Clip:
         if self._reads_metadata:
             with suppress(soundfile.LibsndfileError):
                 is_same = self._libsndfile and self._libsndfile.channels == self._header.channels
-                if is_same and self._decode(out) == len(out):
-                    return len(out)
+                if is_same and self._new_reader()(out) == self.samples:
+                    return self.samples
             self._open_bare()
-        return self._decode(out)
+        return self._new_reader()(out)
 
-    def _decode(self, out: NDArray[Any]) -> int:
-        header = self._header
-        if header.channels == 1 and self._libsndfile is not None:
-            return int(self._libsndfile.buffer_read_into(out, out.dtype.name))
+    def _new_reader(self) -> Callable[[NDArray[Any]], int]:
+        """Fills (clips, samples) with the next samples, and returns how many it had."""
+        header, libsndfile = self._header, self._libsndfile
+        if header.channels == 1 and libsndfile is not None:
+            return lambda out: int(libsndfile.buffer_read_into(out[0], out.dtype.name))
         layout = header.codec, header.channels, header.depth, header.big_endian
         if layout == (Codec.INTEGERS, 1, 16, False):
-            return self._file.read_into(out, header.start) // out.itemsize
-        done = 0
-        with np.errstate(all="ignore"):  # an overflow is reported as a bad sample
-            for block in self._blocks(out.dtype):
-                block = block[: len(out) - done]
-                is_mixed = self._channel == MIX and header.channels > 1
-                mono = sum(block.T) / header.channels if is_mixed else block[:, self._channel]
-                out[done : done + len(block)] = mono
-                done += len(block)
-                if done == len(out):
-                    break
-        return done
+            data = RepairedFile(self._file, Repair(b"", header.start, header.end))
+            return lambda out: data.readinto(out[0].view(np.uint8)) // out.itemsize
+        return decoders.BlockReader(map(self._wanted_of, self._blocks(self.encoding.dtype))).fill
+
+    def _wanted_of(self, block: NDArray[Any]) -> NDArray[Any]:
+        """(samples, channels) as (clips, samples)."""
+        if self._channel == EACH or block.shape[1] == 1:
+            return block.T
+        mono = sum(block.T) / block.shape[1] if self._channel == MIX else block[:, self._channel]
+        return np.asarray(mono)[None]
 
     def _blocks(self, dtype: np.dtype[Any]) -> decoders.Blocks:
         if self._libsndfile is not None:

@@ -36,6 +36,26 @@ class Libsndfile(soundfile.SoundFile):  # type: ignore[misc]
             yield self.read(min(step, samples - done), dtype.name, always_2d=True)
 
 
+class BlockReader:
+    """Serves blocks of (clips, samples) in portions of any length."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+        self._left: NDArray[Any] | None = np.empty((0, 0))
+
+    def fill(self, out: NDArray[Any]) -> int:
+        """Returns the number of samples, which falls short only at the end."""
+        done = 0
+        with np.errstate(all="ignore"):  # an overflow is reported as a bad sample
+            while done < out.shape[1] and self._left is not None:
+                if count := min(self._left.shape[1], out.shape[1] - done):
+                    out[:, done : done + count] = self._left[:, :count]
+                    self._left, done = self._left[:, count:], done + count
+                else:
+                    self._left = next(self._blocks, None)
+        return done
+
+
 def pcm_blocks(file: AudioFile, header: Header, dtype: np.dtype[Any]) -> Blocks:
     """Must match `convert_pcm` in kernels/pcm.cuh."""
     width, order = header.depth // 8, ">" if header.big_endian else "<"

@@ -1,20 +1,24 @@
 """Files in a buffer as they lay on disk, for the GPU to decode, and a column for each fact."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.batch import ALIGNMENT, CLIP_COLUMNS, Encoding, aligned
+from distmfcc.audio.batch import (
+    ALIGNMENT,
+    CLIP_COLUMNS,
+    Clips,
+    Encoding,
+    aligned,
+    ranks_in_runs,
+    rows_of,
+)
+from distmfcc.audio.header import EACH
 from distmfcc.audio.parsing import Codec, Header
 
-FILE_COLUMNS = np.dtype(
-    [
-        (name, "<i8")
-        for name in (*Header._fields, "channel", "encoding", "target", "first_piece", "pieces")
-    ]
-)
+_PLANNED = ("channel", "first_sample", "encoding", "target", "first_piece", "pieces")
+FILE_COLUMNS = np.dtype([(name, "<i8") for name in (*Header._fields, *_PLANNED)])
 """A header, the wanted channel, and what the engine plans. See `File` in kernels/files.cuh."""
 
 _SMALLEST_FLAC_BLOCK = 16
@@ -57,26 +61,33 @@ def suit_the_gpu(files: NDArray[np.void]) -> NDArray[np.bool_]:
     return np.asarray((is_usual_flac | is_pcm) & (files["start"] < files["end"]))
 
 
+def clips_per_file(files: NDArray[np.void]) -> NDArray[np.int64]:
+    return np.where(files["channel"] == EACH, files["channels"], 1)
+
+
+def per_clip(files: NDArray[np.void]) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """A row for each wanted channel, which the GPU decodes as a file of its own, and its file."""
+    counts = clips_per_file(files)
+    owners = np.repeat(np.arange(len(files)), counts)
+    rows = rows_of(files, owners)
+    np.copyto(rows["channel"], ranks_in_runs(owners), where=rows["channel"] == EACH)
+    return rows, owners
+
+
 def decoded_sizes(files: NDArray[np.void]) -> NDArray[np.int64]:
-    """The bytes of each file's mono samples."""
+    """The bytes of a clip's mono samples."""
     return np.asarray(files["samples"] * np.where(_stay_short(files), 2, 4))
 
 
-def decoded_clips(files: NDArray[np.void]) -> NDArray[np.void]:
-    """How the mono samples of these files lie in a batch of their own."""
-    clips = np.empty(len(files), CLIP_COLUMNS)
+def decoded_clips(files: NDArray[np.void]) -> Clips:
+    """How the mono samples of these rows lie in a batch of their own."""
+    clips = np.zeros(len(files), CLIP_COLUMNS)
     clips["encoding"] = np.where(_stay_short(files), Encoding.INT16.value, Encoding.FLOAT32.value)
-    clips["samples"] = files["samples"]
+    clips["samples"], clips["rate"] = files["samples"], files["sample_rate"]
     sizes = clips["size"] = decoded_sizes(files)
     slots = aligned(sizes)
     clips["offset"] = slots.cumsum() - slots
     return clips
-
-
-def rows_of(table: NDArray[np.void], chosen: NDArray[Any]) -> NDArray[np.void]:
-    """`table[chosen]`, which NumPy would copy field by field."""
-    words = table.view(np.int64).reshape(len(table), -1)
-    return np.asarray(words[chosen].view(table.dtype).reshape(-1))
 
 
 def _stay_short(files: NDArray[np.void]) -> NDArray[np.bool_]:

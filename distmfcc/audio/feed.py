@@ -10,6 +10,7 @@ import numpy as np
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
+from distmfcc import options
 from distmfcc.audio import parsing
 from distmfcc.audio.encoded import FILE_COLUMNS, EncodedBatch, slot_sizes
 from distmfcc.audio.header import read_header
@@ -29,7 +30,7 @@ _WILL_NEED = 3  # POSIX_FADV_WILLNEED
 
 
 def read_files(
-    buffer: NDArray[np.uint8], files: Files, sample_rate: int, channel: int, open_ahead: int
+    buffer: NDArray[np.uint8], files: Files, channel: int, open_ahead: int
 ) -> EncodedBatch:
     """`buffer` must have room for the files' slots.
 
@@ -49,7 +50,6 @@ def read_files(
         starts,
         sizes,
         np.empty(open_ahead, np.int32),
-        sample_rate,
         channel,
     )
     table["start"] += starts
@@ -113,8 +113,8 @@ def _read_whole(descriptor: int, slot: NDArray[np.uint8]) -> bool:
 
 
 @register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
-def _describe(row: NDArray[np.int64], file: Any, sample_rate: int, channel: int) -> None:
-    header = read_header(file, sample_rate, channel)
+def _describe(row: NDArray[np.int64], file: Any, channel: int) -> None:
+    header = read_header(file, channel)
     for column in range(len(header)):
         row[column] = header[column]
 
@@ -130,7 +130,6 @@ def _compile(parsers: str) -> Any:
         starts: NDArray[np.int64],
         sizes: NDArray[np.int64],
         descriptors: NDArray[np.int32],
-        sample_rate: int,
         channel: int,
     ) -> None:
         _ = parsers
@@ -150,23 +149,23 @@ def _compile(parsers: str) -> Any:
             is_whole = _read_whole(descriptor, slot)
             c_close(descriptor)
             if is_whole:
-                _try_to_describe(table[i], slot[:-1], sample_rate, channel)
+                _try_to_describe(table[i], slot[:-1], channel)
 
     arrays = "i8[:, ::1], u1[::1], u1[::1], i8[::1], i8[::1], i8[::1], i4[::1]"
-    return without_gil(f"void({arrays}, i8, i8)", read_all)
+    return without_gil(f"void({arrays}, i8)", read_all)
 
 
 @register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
-def _try_to_describe(row: NDArray[np.int64], file: Any, sample_rate: int, channel: int) -> None:
+def _try_to_describe(row: NDArray[np.int64], file: Any, channel: int) -> None:
     try:
-        _describe(row, file, sample_rate, channel)
+        _describe(row, file, channel)
     except Exception:
         row[0] = parsing.Codec.NONE.value
 
 
 def _digest_of_parsers() -> str:
     sources = {inspect.getfile(each) for each in [*parsing.PORTABLE, without_gil]}
-    sources.add(parsing.__file__)
+    sources |= {parsing.__file__, options.__file__}
     return hashlib.sha256(b"".join(Path(each).read_bytes() for each in sorted(sources))).hexdigest()
 
 

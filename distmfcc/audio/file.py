@@ -6,6 +6,7 @@ import stat
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distmfcc.errors import ClipError
 
@@ -59,6 +60,11 @@ class AudioFile:
         if offset >= self._kept_at:
             kept = np.frombuffer(self._kept, np.uint8)[offset - self._kept_at :][: len(view)]
             view[: len(kept)], filled = kept, len(kept)  # NumPy copies without the GIL
+        return filled + self.read_past_cache(view[filled:], offset + filled)
+
+    def read_past_cache(self, view: NDArray[np.uint8], offset: int) -> int:
+        """The same, but any thread may call it at any time."""
+        filled = 0
         while filled < len(view):
             count = os.preadv(self.descriptor, [view[filled:].data], offset + filled)
             if count == 0:

@@ -93,6 +93,21 @@ def runs_of_frames(file: AudioFile, header: Header, samples: int) -> Iterator[tu
     yield rest[: len(rest.rstrip(b"\0")) + 2], found - first_sample  # unpadded; the CRC may be 0
 
 
+def first_frame_in(data: bytes, header: Header) -> tuple[int, int] | None:
+    """The offset and first sample of the first frame that a later header in `data` follows on from.
+
+    Samples can spell one header by chance, but hardly two that agree.
+    """
+    stream, by_end = _stream_of(header), dict[int, tuple[int, int]]()
+    for sync in _SYNC.finditer(data):
+        frame = _frame_at(data, sync.start(), stream)
+        if frame and frame.fits_stream:
+            if frame.first_sample in by_end:
+                return by_end[frame.first_sample]
+            by_end[frame.end_sample] = sync.start(), frame.first_sample
+    return None
+
+
 def _follow_plain_headers(file: AudioFile, header: Header) -> tuple[int, int]:
     """The samples and the last frame's offset. No samples if any header is out of place.
 

@@ -1,1 +1,1 @@
-"""The tables and the frame geometry that both engines read. NumPy only."""
+"""The tables and the frame geometry that both engines read."""

@@ -31,12 +31,34 @@ class MelRows:
         return self.weights[self.offsets[band] : self.offsets[band + 1]]
 
 
+def absolute_hz(hz: float | None, sample_rate: int) -> float:
+    """As in Kaldi, 0 or less counts from half the sample rate."""
+    return hz if hz and hz > 0 else sample_rate / 2 + (hz or 0)
+
+
+def vtln_knots(options: MelOptions, sample_rate: int) -> Floats:
+    """Where the warp bends. It moves the inner two, and neither passes its cut-off."""
+    warp, low, high = options.vtln_warp, options.vtln_low_hz, options.vtln_high_hz
+    inner = low * max(1, warp), absolute_hz(high, sample_rate) * min(1, warp)
+    return np.array([options.low_hz, *inner, absolute_hz(options.high_hz, sample_rate)])
+
+
+def single_bins(first: int, end: int, gain: float) -> MelRows:
+    """A filter for each bin, which makes a spectrogram of the bands."""
+    return MelRows(np.arange(first, end), np.arange(end - first + 1), np.full(end - first, gain))
+
+
 def mel_rows(options: MelOptions, sample_rate: int, fft_size: int, gain: float) -> MelRows:
     """The filters of `options`, each multiplied by `gain`."""
-    limits = np.array([options.low_hz, options.high_hz or sample_rate / 2])
+    limits = np.array([options.low_hz, absolute_hz(options.high_hz, sample_rate)])
     low_mel, high_mel = _hz_to_mel(limits, options.scale)
     corners_mel = np.linspace(low_mel, high_mel, options.bands + 2)
     corners_hz = _mel_to_hz(corners_mel, options.scale)
+    if options.vtln_warp != 1:
+        knots = vtln_knots(options, sample_rate)
+        moved = knots / [1, options.vtln_warp, options.vtln_warp, 1]
+        corners_hz = np.interp(corners_hz, knots, moved)
+        corners_mel = _hz_to_mel(corners_hz, options.scale)
 
     axis = np.arange(fft_size // 2 + 1, dtype=np.float64)
     if options.triangles == "bins":

@@ -1,45 +1,83 @@
 """What a worker expects of an engine."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.batch import Batch
+from distmfcc.audio.batch import Clips
+from distmfcc.dsp.framing import Count
+from distmfcc.dsp.moments import Sums
 from distmfcc.dsp.recipe import Recipe
+from distmfcc.dsp.resampling import resampled_length
+
+Rows = NDArray[np.float32]
 
 FEATURE_BYTES = np.dtype(np.float32).itemsize
 
-_SMALLEST_USUAL_CLIP_BYTES = 4096
-_ROOM_TO_DECODE = 2.5  # FLAC speech decodes to about twice its size
+_ROOM_TO_WORK = 2
+_ROOM_TO_DECODE_AND_WORK = 3.75  # FLAC speech decodes to about twice its size
+_COPIES_OF_ROWS = 4  # raw, static, normalised and with deltas
+_ROWS_FOR_SUMS = 2  # a clip's take as much as four rows, twice over
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """The most that a reused batch holds."""
+    """The most that a reused batch holds, in bytes."""
 
     size: int
-    clips: int
-    rows: int
-    decoded_size: int
-    decoded_rows: int
-    """These two are for what a batch of files becomes on the GPU, in one go."""
 
-    @classmethod
-    def of(cls, size: int, recipe: Recipe) -> "Capacity":
-        """Room for `size` bytes of 16-bit samples, but never more bytes of features than that."""
-        clips = 1 + size // _SMALLEST_USUAL_CLIP_BYTES
-        most_rows = size // (FEATURE_BYTES * recipe.dims)
-        rows = min(size // (2 * recipe.framing.hop) + clips, most_rows)
-        return cls(size, clips, rows, int(size * _ROOM_TO_DECODE), most_rows // 2)
+    @property
+    def samples_and_work(self) -> int:
+        """What a batch of files may become on the GPU, in one go."""
+        return int(self.size * _ROOM_TO_DECODE_AND_WORK)
+
+    @property
+    def work(self) -> int:
+        return self.size * _ROOM_TO_WORK
+
+
+def work_of(recipe: Recipe, samples: Count, rate: Count) -> Count:
+    """The bytes that an engine needs for a clip besides its samples, or for each of many."""
+    resampled = resampled_length(samples, rate, recipe.sample_rate)
+    prepared = resampled if recipe.dither else resampled * (rate != recipe.sample_rate)
+    rows = recipe.framing.count(resampled) + _ROWS_FOR_SUMS
+    return FEATURE_BYTES * prepared + rows * work_of_a_row(recipe)
+
+
+def work_of_a_row(recipe: Recipe) -> int:
+    return _COPIES_OF_ROWS * FEATURE_BYTES * max(recipe.raw_dims, recipe.dims)
+
+
+class Want(Enum):
+    RAW_ROWS = auto()
+    ROWS = auto()
+    ROWS_AND_SUMS = auto()
+
+
+class Features(NamedTuple):
+    rows: Rows
+    """Of all clips, back to back, in a new array."""
+    sums: Sums | None = None
+    """Of each clip's rows."""
 
 
 class Engine(Protocol):
-    """Computes the features of batches. Several threads may use it at once."""
+    """Computes the features of batches. Several threads may use it at once.
 
-    def new_batch(self) -> Batch:
-        """An empty batch of the engine's capacity, in the memory that it reads fastest."""
+    A long recording goes through it in pieces: first for `Want.RAW_ROWS`, and then through
+    `static_sums` and `finish`, which are told what they cannot see of the whole.
+    """
 
-    def compute(self, batch: Batch) -> NDArray[np.float32]:
-        """The rows of all clips, back to back, in a new array. The batch may have any size."""
+    def allocate(self, size: int) -> NDArray[np.uint8]:
+        """Bytes for a batch, in the memory that the engine reads fastest."""
+
+    def compute(self, data: NDArray[np.uint8], clips: Clips, want: Want) -> Features: ...
+
+    def static_sums(self, raw: Rows, peak: float) -> Sums:
+        """Of each chunk of the static rows."""
+
+    def finish(self, raw: Rows, peak: float, static_sums: Sums) -> tuple[Rows, Sums]:
+        """The rows, and the sums of each chunk of them. `raw` may be overwritten."""

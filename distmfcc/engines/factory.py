@@ -2,28 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from distmfcc.audio.batch import Batch
+from distmfcc.audio.batch import back_to_back
 from distmfcc.dsp.recipe import Recipe
-from distmfcc.engines.base import Capacity, Engine
+from distmfcc.engines.base import Capacity, Engine, Want
 from distmfcc.errors import DistmfccError, JobError
 
 
-def new_engine(device: str, recipe: Recipe, batch_bytes: int, streams: int) -> Engine:
-    capacity = Capacity.of(batch_bytes, recipe)
+def new_engine(
+    device: str, recipe: Recipe, capacity: Capacity, streams: int, **card: Any
+) -> Engine:
+    """`card` goes to `Card`."""
     if device == "cpu":
         from distmfcc.engines.cpu import CpuEngine
 
-        return CpuEngine(recipe, capacity)
+        return CpuEngine(recipe)
     with starting_gpu():
         from distmfcc.engines.gpu.card import Card
         from distmfcc.engines.gpu.streams import GpuEngine
 
-        engine = GpuEngine(Card(), recipe, capacity, streams)
-        # Compiling proves nothing about launching, so one silent frame goes all the way through.
-        engine.compute(_one_silent_frame(recipe))
+        engine = GpuEngine(Card(**card), recipe, capacity, streams)
+        # Compiling proves nothing about launching, so some silence goes all the way through.
+        silence = back_to_back([np.zeros(recipe.framing.length, np.int16)], recipe.sample_rate, [0])
+        engine.compute(*silence, Want.ROWS_AND_SUMS)
         return engine
 
 
@@ -34,10 +38,6 @@ def inspect_gpu() -> tuple[str, int]:
 
         card = Card()
         return card.name, card.free_memory()
-
-
-def _one_silent_frame(recipe: Recipe) -> Batch:
-    return Batch.of_samples(np.zeros(recipe.framing.length, np.int16), rows=1)
 
 
 @contextmanager

@@ -1,16 +1,18 @@
 """Decodes files one by one on the CPU. It alone decides that a clip has failed, and why."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from distmfcc.audio.batch import Batch
 from distmfcc.audio.decode import Clip
-from distmfcc.engines.base import Engine
+from distmfcc.engines.base import Engine, Want
 from distmfcc.errors import ClipError
-from distmfcc.resources import MIB
+from distmfcc.routes.long import LongRecording
+from distmfcc.routes.pieces import Piece
 from distmfcc.routes.shared import Positions, Setting, Shard
 
 # Checking is Python, so it takes turns anyway. Long turns for few threads keep the interpreter in
@@ -20,7 +22,7 @@ _THREADS_CHECKING = 2
 
 @dataclass(frozen=True)
 class _Filling:
-    """A batch that one thread is filling, and the position of each of its clips."""
+    """A batch that one thread is filling, and the position of each clip's file."""
 
     batch: Batch
     positions: list[int] = field(default_factory=list)
@@ -37,7 +39,8 @@ class CpuRoute:
 
     def run(self, shard: Shard, positions: Positions) -> None:
         if not hasattr(self._per_thread, "batch"):
-            self._per_thread.batch = self._engine.new_batch()
+            capacity = self._setting.capacity
+            self._per_thread.batch = Batch(self._engine.allocate(capacity.size), capacity.work)
         filling, step = _Filling(self._per_thread.batch), self._setting.files_at_a_time
         filling.batch.clear()
         for first in range(0, len(positions), step):
@@ -71,37 +74,45 @@ class CpuRoute:
                 clip.close()
 
     def _take(self, shard: Shard, clip: Clip, position: int, filling: _Filling) -> None:
-        setting = self._setting
-        rows = setting.recipe.framing.count(clip.samples)
-
-        def add_to(chosen: _Filling) -> None:
-            with shard.clock.timing("decode"):
-                clip.add_to(chosen.batch, rows)
-            chosen.positions.append(position)
-
-        if not filling.batch.has_room(clip.size, rows):
+        work = clip.channels * self._setting.work_of(clip.samples, clip.rate)
+        if not filling.batch.has_room(clip.channels, clip.size, work):
             self._compute(shard, filling)
-        if filling.batch.has_room(clip.size, rows):
-            add_to(filling)
+        if not filling.batch.has_room(clip.channels, clip.size, work):
+            self._take_long(shard, clip, position)
             return
-        size = setting.long_clip_bytes(clip.size, clip.samples)
-        if size > setting.long_clips.total:
-            hours = clip.samples / setting.audio.sample_rate / 3600
-            raise ClipError(
-                f"too long: its {hours:.1f} hours need {size // MIB:,} MiB, and this worker allows "
-                f"a clip {setting.long_clips.total // MIB:,} MiB. Split the recording"
-            )
-        with setting.long_clips.borrow(size):
-            setting.check_not_stopping()
-            alone = _Filling(Batch.for_one_clip(clip.size, rows))
-            add_to(alone)
-            self._compute(shard, alone)
+        with shard.clock.timing("decode"):
+            clip.add_to(filling.batch, work)
+        filling.positions.extend([position] * clip.channels)
+
+    def _take_long(self, shard: Shard, clip: Clip, position: int) -> None:
+        """One thread at a time decodes the next piece, while others compute the last."""
+
+        def raw_rows(piece: Piece, batch: Batch) -> None:
+            clips = recording.clips_of(piece, batch.clips, piece.start)
+            with shard.clock.timing("features"):
+                rows = self._engine.compute(batch.data, clips, Want.RAW_ROWS).rows
+            recording.keep(piece, clips, rows)
+
+        def decoded() -> Iterator[tuple[Piece, Batch]]:
+            batches = clip.windows((piece.start, piece.end) for piece in recording.pieces())
+            for piece in recording.pieces():
+                self._setting.check_not_stopping()
+                with shard.clock.timing("decode"):
+                    batch = next(batches)
+                yield piece, batch
+
+        shape = clip.channels, clip.samples, clip.rate
+        width = clip.channels * clip.encoding.dtype.itemsize
+        with closing(LongRecording(shard, self._engine, position, *shape, width)) as recording:
+            self._setting.helpers.for_each(lambda pair: raw_rows(*pair), decoded())
+            recording.finish()
 
     def _compute(self, shard: Shard, filling: _Filling) -> None:
         if not filling.positions:
             return
+        clips, sources = shard.at_all_speeds(filling.batch.clips, np.array(filling.positions))
         with shard.clock.timing("features"):
-            rows = self._engine.compute(filling.batch)
-        shard.store(rows, filling.batch.clips["samples"], np.array(filling.positions))
+            features = self._engine.compute(filling.batch.data, clips, Want.ROWS_AND_SUMS)
+        shard.store(features, clips, sources)
         filling.batch.clear()
         filling.positions.clear()

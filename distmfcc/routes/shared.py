@@ -2,31 +2,37 @@
 
 import threading
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.audio.batch import Clips, ranks_in_runs, rows_of
+from distmfcc.dsp.dither import seed_of
+from distmfcc.dsp.framing import Count
+from distmfcc.dsp.moments import Sums, sums_width
 from distmfcc.dsp.recipe import Recipe
-from distmfcc.engines.base import FEATURE_BYTES
+from distmfcc.dsp.resampling import rate_at_speed, resampled_length
+from distmfcc.engines.base import Capacity, Features, work_of
 from distmfcc.errors import RunCancelled
 from distmfcc.options import AudioOptions
-from distmfcc.resources import Budget
+from distmfcc.routes.helpers import Helpers
 from distmfcc.sources.clips import Files
+from distmfcc.sources.naming import suffix_of
 from distmfcc.stages import StageClock
 from distmfcc.store.records import DoneRecord
-from distmfcc.store.writer import RowWriter
+from distmfcc.store.writer import Place, RowWriter
 
 Positions = NDArray[np.int64]
-"""Of clips in their task."""
-
-_COPIES_OF_ROWS = 3  # the engine's, and up to two on the way to disk
+"""Of files in their task."""
 
 
 @dataclass(frozen=True)
 class Setting:
     audio: AudioOptions
     recipe: Recipe
-    long_clips: Budget
+    capacity: Capacity
+    helpers: Helpers
     files_at_a_time: int
     """That one thread may hold open."""
     stopping: threading.Event
@@ -35,37 +41,71 @@ class Setting:
         if self.stopping.is_set():
             raise RunCancelled("The worker was told to stop.")
 
-    def long_clip_bytes(self, size: int, samples: int) -> int:
-        """To borrow for a clip that takes `size` bytes before it has features."""
-        row_bytes = self.recipe.dims * FEATURE_BYTES
-        return size + _COPIES_OF_ROWS * self.recipe.framing.count(samples) * row_bytes
+    def work_of(self, samples: Count, rate: Count) -> Count:
+        """Of one channel at all speeds."""
+        total = samples * 0
+        for speed in self.audio.speeds:
+            total += work_of(self.recipe, samples, rate_at_speed(rate, speed))
+        return total
+
+
+class _Stored(NamedTuple):
+    place: Place
+    sources: Positions
+    samples: NDArray[np.int64]
+    sums: Sums
 
 
 @dataclass
 class Shard:
-    """A task's files, and what has become of each."""
+    """A task's files, and what has become of each. A file's clips must come in their order."""
 
     files: Files
-    recipe: Recipe
+    setting: Setting
     writer: RowWriter
     clock: StageClock
     failures: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._samples = np.zeros(len(self.files), np.int64)
+        nothing = np.empty(0, np.int64)
+        no_sums = np.empty((0, sums_width(self.setting.recipe.dims)))
+        self._stored = [_Stored(Place(), nothing, nothing, no_sums)]
         self.decoded_on_gpu = np.zeros(len(self.files), bool)
 
-    def store(
-        self, rows: NDArray[np.float32], samples: NDArray[np.int64], positions: Positions
-    ) -> None:
-        self._samples[positions] = samples
+    def at_all_speeds(self, channels: Clips, sources: Positions) -> tuple[Clips, Positions]:
+        """The clips that decoded channels give, and the file of each."""
+        audio, count = self.setting.audio, len(self.setting.audio.speeds)
+        clips = rows_of(channels, np.repeat(np.arange(len(channels)), count))
+        sources = np.repeat(sources, count)
+        for number, speed in enumerate(audio.speeds):
+            clips["rate"][number::count] = rate_at_speed(channels["rate"], speed)
+        if ids := self.files.ids:
+            pairs = zip(sources.tolist(), ranks_in_runs(sources).tolist(), strict=True)
+            clips["seed"] = [seed_of(ids[at] + suffix_of(audio, variant)) for at, variant in pairs]
+        return clips, sources
+
+    def store(self, features: Features, clips: Clips, sources: Positions) -> None:
+        assert features.sums is not None
         with self.clock.timing("write"):
-            self.writer.add(rows, self.recipe.framing.count(samples), positions)
+            self.note(self.writer.add(features.rows), features.sums, clips, sources)
+
+    def note(self, place: Place, sums: Sums, clips: Clips, sources: Positions) -> None:
+        """These clips' rows lie back to back at `place`."""
+        samples = resampled_length(clips["samples"], clips["rate"], self.setting.audio.sample_rate)
+        self._stored.append(_Stored(place, sources, samples, sums))
 
     def finish(self) -> DoneRecord:
         """Waits until all rows are on disk."""
-        failed = list(self.failures)
         with self.clock.timing("write"):
-            starts = np.delete(self.writer.finish(), failed)
-        samples = np.delete(self._samples, failed)
-        return DoneRecord(starts, self.recipe.framing.count(samples), samples, self.failures)
+            self.writer.finish()
+        parts = []
+        for place, sources, samples, sums in self._stored:
+            lengths = self.setting.recipe.framing.count(samples)
+            parts.append(
+                (sources, place.start + lengths.cumsum() - lengths, lengths, samples, sums)
+            )
+        source, start, length, samples, sums = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(source, kind="stable")
+        return DoneRecord(
+            source[order], start[order], length[order], samples[order], sums[order], self.failures
+        )

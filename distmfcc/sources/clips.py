@@ -18,12 +18,15 @@ class Files:
     paths: Packed
     """They need not be valid UTF-8."""
     sizes: NDArray[np.int64]
+    ids: Packed | None = None
+    """Only dither needs them."""
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def part(self, start: int, stop: int) -> "Files":
-        return Files(self.paths.part(start, stop), self.sizes[start:stop])
+        ids = self.ids.part(start, stop) if self.ids else None
+        return Files(self.paths.part(start, stop), self.sizes[start:stop], ids)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Clips:
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def take(self, positions: NDArray[np.int64]) -> "Clips":
+        files = Files(self.files.paths.take(positions), self.files.sizes[positions])
+        return Clips(self.ids.take(positions), files, self.mtimes_ns[positions])
 
     def fingerprint(self) -> str:
         """Changes when a clip is added, removed, renamed or rewritten."""

@@ -1,23 +1,14 @@
 """The coordinator's side of a store: it begins it, saves the plan, and commits the index."""
 
-import json
 import shutil
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from distmfcc.packed import Packed
 from distmfcc.store import layout
-from distmfcc.store.columns import encode_column, id_hashes
 from distmfcc.store.destination import PLAN
 from distmfcc.store.durable import sync_folders, write_errors, write_files, write_json
+from distmfcc.store.index import Index
 from distmfcc.store.writer import leased_shards
 from distmfcc.version import __version__
-
-_FIRST_INDEX = f"{layout.INDEX_PREFIX}1"
 
 
 class StoreBuilder:
@@ -33,33 +24,39 @@ class StoreBuilder:
             "options": options,
         }
 
-    def begin(self, plan: layout.Json) -> None:
+    def begin(self) -> None:
         """Makes an unfinished store, in an empty folder or over a store that has no rows."""
         store = self._store
         with write_errors(store):
             write_json(store / layout.METADATA, layout.group_metadata(self._attributes))
-            for stale in (layout.WORK, _FIRST_INDEX):
-                shutil.rmtree(store / stale, ignore_errors=True)
+            for stale in store.glob(f"{layout.INDEX_PREFIX}*"):
+                shutil.rmtree(stale)
             (store / layout.SHARDS).mkdir(parents=True, exist_ok=True)
             self._set_rows(0)
-            write_json(store / PLAN, plan)
-            sync_folders(store)
 
-    def commit(
-        self,
-        ids: Packed,
-        columns: Mapping[str, NDArray[Any]],
-        failures: Mapping[str, str],
-        fingerprint: str,
-    ) -> None:
-        """Writes the index, then names it in the attributes: that one write finishes the store."""
-        store, index = self._store, self._store / _FIRST_INDEX
-        starts, lengths = columns["start"], columns["length"]
+    def save_plan(self, plan: layout.Json) -> None:
+        """Abandons any earlier one."""
+        with write_errors(self._store):
+            shutil.rmtree(self._store / layout.WORK, ignore_errors=True)
+            write_json(self._store / PLAN, plan)
+            sync_folders(self._store)
+
+    def commit(self, index: Index) -> None:
+        """Writes the index, then names it in the attributes: that one write finishes the store.
+
+        An earlier index stays, for the readers that have it open.
+        """
+        store = self._store
+        current = (layout.read_attributes(store) or {}).get("index", "0")
+        number = int(current.removeprefix(layout.INDEX_PREFIX)) + 1
+        folder = store / f"{layout.INDEX_PREFIX}{number}"
+        starts, lengths = index.clips["start"], index.clips["length"]
         with write_errors(store):
-            write_files(index, _index_files(ids, columns, failures, fingerprint))
-            sync_folders(index, store)
+            shutil.rmtree(folder, ignore_errors=True)  # of a commit that was interrupted
+            write_files(folder, index.files())
+            sync_folders(folder, store)
             self._set_rows(int((starts + lengths).max(initial=0)))
-            attributes = self._attributes | {"index": index.name}
+            attributes = self._attributes | {"index": folder.name}
             write_json(store / layout.METADATA, layout.group_metadata(attributes))
         self._sweep(self.grid.shards_of(starts, lengths))
 
@@ -72,26 +69,3 @@ class StoreBuilder:
             for file in layout.shard_path(self._store, shard).parent.iterdir():
                 file.unlink(missing_ok=True)
         shutil.rmtree(self._store / layout.WORK, ignore_errors=True)
-
-
-def _index_files(
-    ids: Packed, columns: Mapping[str, NDArray[Any]], failures: Mapping[str, str], fingerprint: str
-) -> Iterator[tuple[str, bytes]]:
-    # With its position below each hash, NumPy's fastest sort is stable too.
-    ranked = np.sort(id_hashes(ids).astype(np.uint64) << 32 | np.arange(len(ids), dtype=np.uint32))
-    by_dimension: dict[str, Mapping[str, NDArray[Any] | Packed]] = {
-        "clip": {"id": ids, **columns},
-        "hash_rank": {
-            "hash": (ranked >> 32).astype(np.uint32),
-            "hash_position": (ranked & 0xFFFFFFFF).astype(np.int64),
-        },
-        "failure": {
-            "failed_id": Packed.of(failures),
-            "failed_reason": Packed.of(failures.values()),
-        },
-    }
-    yield layout.METADATA, json.dumps(layout.group_metadata({"fingerprint": fingerprint})).encode()
-    for dimension, group in by_dimension.items():
-        for name, values in group.items():
-            for path, content in encode_column(values, dimension):
-                yield f"{name}/{path}", content

@@ -1,9 +1,10 @@
-"""The one-dimensional Zarr arrays of an index.
+"""The Zarr arrays of an index.
 
 They are encoded here because tensorstore has no string arrays, and zarr-python imports CuPy.
 """
 
 import json
+import math
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +31,9 @@ def id_hashes(ids: Packed) -> NDArray[np.uint32]:
 
 def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tuple[str, bytes]]:
     """The files of a column, by their path below it."""
-    length = min(max(1, len(values)), _CHUNK_LENGTH)
+    shape = (len(values),) if isinstance(values, Packed) else values.shape
+    width = math.prod(shape[1:])
+    length = max(1, min(len(values), _CHUNK_LENGTH // width))
     if isinstance(values, Packed):
         data_type = "string"
         padded = (block + [b""] * (length - len(block)) for block in values.blocks(length))
@@ -39,8 +42,8 @@ def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tup
     else:
         data_type = values.dtype.name
         parts = (values[start : start + length] for start in range(0, len(values), length))
-        chunks = (part.tobytes().ljust(length * part.itemsize, b"\0") for part in parts)
-    metadata = layout.column_metadata(dimension, len(values), length, data_type)
+        chunks = (part.tobytes().ljust(length * width * part.itemsize, b"\0") for part in parts)
+    metadata = layout.column_metadata(dimension, shape, length, data_type)
     yield layout.METADATA, json.dumps(metadata).encode()
     for number, data in enumerate(chunks):
         yield f"c/{number}", data + layout.checksum(data)
@@ -53,7 +56,8 @@ class Column:
         metadata = layout.read_json(folder / layout.METADATA)
         self._folder = folder
         self._length: int = metadata["shape"][0]
-        [self._chunk_length] = layout.chunk_shape(metadata)
+        self._chunk_length, *self._entry_shape = layout.chunk_shape(metadata)
+        self.dimension: str = metadata["dimension_names"][0]
         self._dtype = np.dtype(metadata["data_type"].replace("string", "object"))
         self._chunks: dict[int, NDArray[Any]] = {}
 
@@ -64,11 +68,14 @@ class Column:
         number, within = divmod(position, self._chunk_length)
         if number not in self._chunks:
             self._chunks[number] = self._read_chunk(number)
-        return self._chunks[number].item(within)
+        chunk = self._chunks[number]
+        return chunk[within] if self._entry_shape else chunk.item(within)
 
     def read_all(self) -> NDArray[Any]:
         chunks = map(self._read_chunk, range(-(-self._length // self._chunk_length)))
-        return np.concatenate([np.empty(0, self._dtype), *chunks])[: self._length]
+        return np.concatenate([np.empty((0, *self._entry_shape), self._dtype), *chunks])[
+            : self._length
+        ]
 
     def _read_chunk(self, number: int) -> NDArray[Any]:
         path = self._folder / f"c/{number}"
@@ -78,4 +85,4 @@ class Column:
             raise layout.damaged(path, error.strerror) from error
         if self._dtype.hasobject:
             return np.asarray(VLenUTF8().decode(data))
-        return np.frombuffer(data.data, self._dtype)
+        return np.frombuffer(data.data, self._dtype).reshape(-1, *self._entry_shape)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from distmfcc.errors import JobError, StoreError
+from distmfcc.options import FeatureOptions
 from distmfcc.store import layout
 from distmfcc.validation import flattened
 
@@ -22,6 +23,8 @@ class Found(Enum):
     """No folder, an empty one, or a store without a single row."""
     UNFINISHED = auto()
     FINISHED = auto()
+    OTHER_CLIPS = auto()
+    """A finished store of these options, which the input may have grown from."""
 
 
 def inspect_output(output: Path, options: layout.Json, fingerprint: str | None) -> Found:
@@ -33,11 +36,9 @@ def inspect_output(output: Path, options: layout.Json, fingerprint: str | None) 
             return Found.NOTHING
         _check_same_options(output, attributes["options"], options)
         if "index" in attributes:
-            made_from = layout.read_json(output / attributes["index"] / layout.METADATA)[
-                "attributes"
-            ]
+            made_from = stored_fingerprint(output)
         else:
-            made_from = layout.read_json(output / PLAN)
+            made_from = layout.read_json(output / PLAN)["fingerprint"]
             _check_writable(output)
     except StoreError as error:
         raise JobError(f"output: {error}") from error
@@ -45,12 +46,23 @@ def inspect_output(output: Path, options: layout.Json, fingerprint: str | None) 
         raise JobError(
             f"output: {output} cannot be used: {error.strerror}. Choose another."
         ) from error
-    if fingerprint and made_from["fingerprint"] != fingerprint:
-        raise JobError(
-            f"output: {output} holds the features of other clips, or of files that have changed "
-            "since. Choose another output, or delete this one to start again."
-        )
+    if fingerprint and made_from != fingerprint:
+        if "index" not in attributes:
+            raise other_clips(output)
+        _check_writable(output)
+        return Found.OTHER_CLIPS
     return Found.FINISHED if "index" in attributes else Found.UNFINISHED
+
+
+def stored_fingerprint(store: Path) -> str:
+    return str(layout.index_attributes(layout.current_index(store))["fingerprint"])
+
+
+def other_clips(output: Path, example: str = "") -> JobError:
+    return JobError(
+        f"output: {output} holds the features of other clips, or of files that have changed "
+        f"since{example}. Choose another output, or delete this one to start again."
+    )
 
 
 def nearest_existing(output: Path) -> Path:
@@ -102,7 +114,9 @@ def _check_writable(output: Path) -> None:
 
 
 def _check_same_options(output: Path, stored: layout.Json, wanted: layout.Json) -> None:
-    old, new = flattened(stored), flattened(wanted)
+    """An option that an older release did not have counts as its default."""
+    defaults = {"features": FeatureOptions().model_dump(mode="json")}
+    old, new = flattened(defaults) | flattened(stored), flattened(wanted)
     changed = [name for name in new if old.get(name) != new[name]]
     if changed:
         was, now = (

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from distmfcc.errors import StoreError
 
 FORMAT = "distmfcc"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 METADATA = "zarr.json"
 FEATURES = "features"
@@ -80,10 +80,15 @@ def group_metadata(attributes: Json) -> Json:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-def column_metadata(dimension: str, length: int, chunk_length: int, data_type: str) -> Json:
+def column_metadata(
+    dimension: str, shape: tuple[int, ...], chunk_length: int, data_type: str
+) -> Json:
+    """An entry may be a row, with a value for each feature."""
     is_text = data_type == "string"
     encoding = {"name": "vlen-utf8", "configuration": {}} if is_text else _LITTLE_ENDIAN
-    dimensions = {dimension: (length, chunk_length)}
+    dimensions = {dimension: (shape[0], chunk_length)}
+    if shape[1:]:
+        dimensions["feature"] = shape[1], shape[1]
     return _array_metadata(dimensions, data_type, "" if is_text else 0, [encoding, _CHECKSUM])
 
 
@@ -131,6 +136,15 @@ def read_attributes(store: Path) -> Json | None:
             f"{attributes['library_version']}. Upgrade distmfcc to use it."
         )
     return attributes
+
+
+def current_index(store: Path) -> Path:
+    """Of a finished store."""
+    return store / str(read_json(store / METADATA)["attributes"]["index"])
+
+
+def index_attributes(index: Path) -> Json:
+    return dict(read_json(index / METADATA)["attributes"])
 
 
 def _array_metadata(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from distmfcc.errors import StoreError
 from distmfcc.store import layout
 from distmfcc.store.columns import Column, id_hash
 from distmfcc.store.rows import RowReader
+
+if TYPE_CHECKING:
+    from distmfcc.extraction import Extractor
 
 
 class Store:
@@ -41,6 +44,10 @@ class Store:
         self._start, self._length, self._id, self._hash_position = (
             Column(self._index / name) for name in ("start", "length", "id", "hash_position")
         )
+        self._cmvn: list[Column] = []
+        if self.options["features"].get("cmvn_scope") in ("speaker", "global"):
+            names = ("cmvn_group", "cmvn_shift", "cmvn_scale")
+            self._cmvn = [Column(self._index / name) for name in names]
 
     def __len__(self) -> int:
         return len(self._start)
@@ -56,7 +63,12 @@ class Store:
             if not -len(self) <= position < len(self):
                 raise IndexError(f"there is no clip {position} in a store of {len(self):,}")
             position %= len(self)
-        return self._rows.read(self._start[position], self._length[position])
+        rows = self._rows.read(self._start[position], self._length[position])
+        if self._cmvn:
+            groups, shifts, scales = self._cmvn
+            rows -= shifts[groups[position]]
+            rows *= scales[groups[position]]
+        return rows
 
     def __iter__(self) -> Iterator[NDArray[np.float32]]:
         return (self[position] for position in range(len(self)))
@@ -94,6 +106,41 @@ class Store:
         """Why each clip that is not stored failed, by id."""
         pairs = zip(self._read("failed_id"), self._read("failed_reason"), strict=True)
         return MappingProxyType(dict(pairs))
+
+    @cached_property
+    def speakers(self) -> list[str] | None:
+        """Of each clip, if the job had a `speaker_pattern`."""
+        return list(self._read("speaker")) if self.options.get("speaker_pattern") else None
+
+    @cached_property
+    def mean(self) -> NDArray[np.float64]:
+        """Of each column over all stored rows, before any speaker or global CMVN."""
+        return self._read_statistic("mean")
+
+    @cached_property
+    def variance(self) -> NDArray[np.float64]:
+        """Of the same rows, divided by their number."""
+        return self._read_statistic("variance")
+
+    def extractor(self, device: str = "auto") -> "Extractor":
+        """The pipeline that made this store, for clips in memory."""
+        from distmfcc.extraction import Extractor
+
+        statistics = {}
+        if self._cmvn:
+            columns = map(self._read, ("cmvn_name", "cmvn_frames", "cmvn_shift", "cmvn_scale"))
+            groups = zip(*columns, strict=True)
+            statistics = {name: (shift, scale) for name, frames, shift, scale in groups if frames}
+        rate = self.options["audio"]["sample_rate"]
+        return Extractor(self.options["features"], rate, device, statistics)
+
+    def _read_statistic(self, name: str) -> NDArray[np.float64]:
+        if "statistics_frames" not in layout.index_attributes(self._index):
+            raise StoreError(
+                f"{self.path} was made before stores had statistics. To add them, run its job "
+                "again with --refresh-stats."
+            )
+        return self._read(name)
 
     @cached_property
     def _sorted_hashes(self) -> NDArray[np.uint32]:

@@ -9,34 +9,40 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.dsp.moments import Sums
 from distmfcc.store import layout
 from distmfcc.store.durable import write_files
 
 
 @dataclass(frozen=True)
 class DoneRecord:
+    source: NDArray[np.int64]
+    """The position of a clip's file in the task."""
     start: NDArray[np.int64]
     length: NDArray[np.int64]
     samples: NDArray[np.int64]
-    """These three columns have an entry for each clip that was stored."""
+    sums: Sums
+    """These have an entry for each clip that was stored, in order."""
     failures: dict[int, str]
-    """The reason for each of the others, by its position in the task."""
+    """The reason for each of the other files, by its position in the task."""
 
     def write(self, path: Path) -> None:
         content = io.BytesIO()
         failures = np.frombuffer(json.dumps(self.failures).encode(), np.uint8)
-        np.savez(content, stored=[self.start, self.length, self.samples], failures=failures)
+        columns = [self.source, self.start, self.length, self.samples]
+        np.savez(content, columns=columns, sums=self.sums, failures=failures)
         write_files(path.parent, [(path.name, content.getvalue())])
 
     @classmethod
     def read(cls, path: Path) -> "DoneRecord":
         try:
             with np.load(path, allow_pickle=False) as arrays:
-                start, length, samples = arrays["stored"]
-                failures = json.loads(arrays["failures"].tobytes())
-        except (OSError, ValueError, EOFError, BadZipFile) as error:
+                (source, start, length, samples), sums = arrays["columns"], arrays["sums"]
+                reasons = json.loads(arrays["failures"].tobytes())
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
             raise layout.damaged(path, error) from error
-        return cls(start, length, samples, {int(at): reason for at, reason in failures.items()})
+        failures = {int(at): reason for at, reason in reasons.items()}
+        return cls(source, start, length, samples, sums, failures)
 
     def shards_exist(self, store: Path, grid: layout.Grid) -> bool:
         shards = grid.shards_of(self.start, self.length)

@@ -7,8 +7,9 @@ overlap and differ, so no row has a planned place: a writer leases whole shards 
 import os
 import threading
 from collections import deque
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorstore
@@ -66,70 +67,72 @@ class FeatureArray:
         }
         self._array = tensorstore.open(spec, open=True, assume_metadata=True).result()
 
-    def start_write(self, rows: NDArray[np.float32]) -> tuple[int, Any]:
-        """The first row of a new lease, and the future of writing `rows` there."""
-        shard_rows = self.grid.shard_rows
-        start = self._leases.take(-(-len(rows) // shard_rows)) * shard_rows
+    def lease(self, rows: int) -> int:
+        """The first row of enough new shards."""
+        return self._leases.take(-(-rows // self.grid.shard_rows)) * self.grid.shard_rows
+
+    def start_write(self, start: int, rows: NDArray[np.float32]) -> Any:
+        """The future of writing all that some shards will ever hold."""
         place = self._array[start : start + len(rows)]
-        return start, place.write(rows, can_reference_source_data_indefinitely=True)
+        return place.write(rows, can_reference_source_data_indefinitely=True)
 
 
-class _Clips(NamedTuple):
-    rows: NDArray[np.float32]
-    lengths: NDArray[np.int64]
-    positions: NDArray[np.int64]
+@dataclass
+class Place:
+    """Where some rows lie. It is known once their writer has finished."""
+
+    start: int = 0
+
+
+_Held = tuple[NDArray[np.float32], Place]
 
 
 class RowWriter:
-    """Takes a task's clips from any thread, in any order, and writes them while the task goes on.
+    """Takes a task's rows from any thread, in any order, and writes them while the task goes on.
 
     Small batches are gathered into one lease, and a large one is written as it is. `add` waits for
     the disk only when more than `unwritten_bytes` are on their way to it.
     """
 
-    def __init__(self, array: FeatureArray, clips: int, unwritten_bytes: int) -> None:
-        self._array = array
+    def __init__(self, array: FeatureArray, unwritten_bytes: int) -> None:
+        self.array = array
         self._lease_rows = _SHARDS_PER_LEASE * array.grid.shard_rows
         self._large_rows = array.grid.shard_rows // 4
         self._unwritten_bytes = unwritten_bytes
-        self._starts = np.zeros(clips, np.int64)
         self._lock = threading.Lock()
-        self._held: list[_Clips] = []
+        self._held: list[_Held] = []
         self._writes: deque[tuple[Any, int]] = deque()
 
-    def add(
-        self, rows: NDArray[np.float32], lengths: NDArray[np.int64], positions: NDArray[np.int64]
-    ) -> None:
-        """`rows` are whole clips, back to back, with these lengths and positions in the task."""
-        ready = [_Clips(rows, lengths, positions)]
+    def add(self, rows: NDArray[np.float32]) -> Place:
+        place = Place()
+        ready = [(rows, place)]
         if len(rows) < self._large_rows:
             with self._lock:
-                if sum(len(each.rows) for each in self._held) + len(rows) <= self._lease_rows:
+                if sum(len(held) for held, _ in self._held) + len(rows) <= self._lease_rows:
                     self._held += ready
-                    return
+                    return place
                 ready, self._held = self._held, ready
         self._write(ready, leaving=self._unwritten_bytes)
+        return place
 
-    def finish(self) -> NDArray[np.int64]:
-        """Waits until all is on disk, and returns the first row of each clip that was added."""
+    def finish(self) -> None:
+        """Waits until all is on disk."""
         self._write(self._held, leaving=0)
         self._held = []
-        with write_errors(self._array.store):
-            sync_folders(self._array.store / layout.SHARDS)  # the leases
-        return self._starts
+        with write_errors(self.array.store):
+            sync_folders(self.array.store / layout.SHARDS)  # the leases
 
-    def _write(self, parts: list[_Clips], leaving: int) -> None:
-        with write_errors(self._array.store):
-            if any(len(part.rows) for part in parts):
+    def _write(self, parts: list[_Held], leaving: int) -> None:
+        with write_errors(self.array.store):
+            if any(len(rows) for rows, _ in parts):
                 self._collect(self._unwritten_bytes)
-                rows, lengths, positions = (
-                    np.concatenate(column) if len(column) > 1 else column[0]
-                    for column in zip(*parts, strict=True)
-                )
-                start, write = self._array.start_write(rows)
-                self._starts[positions] = start + lengths.cumsum() - lengths
+                all_rows = np.concatenate([rows for rows, _ in parts]) if parts[1:] else parts[0][0]
+                start = self.array.lease(len(all_rows))
+                write = self.array.start_write(start, all_rows)
+                for rows, place in parts:
+                    place.start, start = start, start + len(rows)
                 with self._lock:
-                    self._writes.append((write, rows.nbytes))
+                    self._writes.append((write, all_rows.nbytes))
             self._collect(leaving)
 
     def _collect(self, leaving: int) -> None:

@@ -15,7 +15,13 @@ struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
+using std::max;
 using std::min;
+inline float cospif(float x) { return std::cos(M_PI * x); }
+
+// Fibers change only at barriers, so these need no lock.
+inline void atomicMax(int* at, int value) { *at = max(*at, value); }
+inline void atomicMin(unsigned* at, unsigned value) { *at = min(*at, value); }
 
 inline int __clz(int x) { return std::countl_zero((unsigned)x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }

@@ -30,6 +30,8 @@ class HostStream:
     def __init__(self):
         self.queue = []
 
+    active = nullcontext
+
     def upload(self, target, source):
         assert target.shape == source.shape
         self.queue.append(lambda: np.copyto(target, source))
@@ -39,6 +41,7 @@ class HostStream:
     def launch(self, kernel, blocks, threads, arguments):
         assert 0 < blocks < 2**31
         assert 0 < threads <= 1024
+        arguments = [np.array([each]) if type(each) is int else each for each in arguments]
         self.queue.append(lambda: self._execute(kernel, blocks, threads, arguments))
 
     def wait(self):
@@ -54,7 +57,7 @@ class HostStream:
             environment = {"ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0"}
             run([*kernel, str(blocks), str(threads), *files], env=environment)
             for file, argument in zip(files, arguments, strict=True):
-                argument[:] = np.fromfile(file, np.uint8)
+                argument[:] = np.fromfile(file, argument.dtype)
 
 
 class HostDevice:

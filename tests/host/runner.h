@@ -21,11 +21,22 @@ std::vector<char*> arguments;
 ucontext_t scheduler;
 void (*call_kernel)();
 
+// A file holds what a pointer points to, or the value of any other parameter.
+template <class Parameter>
+Parameter argument(char* content) {
+  if constexpr (std::is_pointer_v<Parameter>) {
+    return reinterpret_cast<Parameter>(content);
+  } else {
+    static_assert(std::is_same_v<Parameter, long long>);
+    return *reinterpret_cast<Parameter*>(content);
+  }
+}
+
 template <class... Parameters>
 void call(void (*kernel)(Parameters...)) {
   if (sizeof...(Parameters) != arguments.size()) std::fputs("wrong argument count\n", stderr), std::exit(1);
   [&]<size_t... I>(std::index_sequence<I...>) {
-    kernel(reinterpret_cast<Parameters>(arguments[I])...);
+    kernel(argument<Parameters>(arguments[I])...);
   }(std::index_sequence_for<Parameters...>{});
 }
 

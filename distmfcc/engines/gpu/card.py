@@ -5,53 +5,79 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import nvtx
 
-from distmfcc.engines.gpu.device import DeviceBytes, HostBytes, Kernel
+from distmfcc.engines.gpu.device import HostBytes, Kernel
 from distmfcc.engines.gpu.source import COMPILER_OPTIONS
+
+_TO_DEVICE, _TO_HOST = 1, 2  # cudaMemcpyKind
+
+
+class Span:
+    """Bytes on the device. Slicing this costs a tenth of slicing a CuPy array."""
+
+    __slots__ = ("address", "owner", "size")
+
+    def __init__(self, address: int, size: int, owner: Any) -> None:
+        self.address, self.size, self.owner = address, size, owner
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, part: slice) -> "Span":
+        start, stop, _ = part.indices(self.size)
+        return Span(self.address + start, stop - start, self.owner)
 
 
 class CardStream:
-    """The current device is a setting of each thread, so every call sets it."""
+    def __init__(self, stream: Any, device_id: int, sleeps: bool) -> None:
+        """Sleeping in `wait` leaves the core to other threads, but waking takes long."""
+        self._stream, self._device_id = stream, device_id
+        self._done = cupy.cuda.Event(block=True, disable_timing=True) if sleeps else None
 
-    def __init__(self, device_id: int) -> None:
-        self._device_id = device_id
-        with cupy.cuda.Device(device_id):
-            self._stream = cupy.cuda.Stream(non_blocking=True)
-            # Waiting on a blocking event sleeps, which leaves the core to the decoders.
-            self._done = cupy.cuda.Event(block=True, disable_timing=True)
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with cupy.cuda.Device(self._device_id), self._stream:
+            yield
 
-    def upload(self, target: DeviceBytes, source: HostBytes) -> None:
-        with cupy.cuda.Device(self._device_id):
-            target.set(source, self._stream)
+    def upload(self, target: Span, source: HostBytes) -> None:
+        self._copy(target.address, source.ctypes.data, target.size, _TO_DEVICE)
 
     def launch(
-        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[DeviceBytes]
+        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[Span | int]
     ) -> None:
-        with cupy.cuda.Device(self._device_id), self._stream:
-            kernel((blocks,), (threads,), tuple(arguments))
+        # CuPy passes an int as 64 bits, which serves for a pointer too.
+        words = [each.address if isinstance(each, Span) else each for each in arguments]
+        kernel((blocks,), (threads,), tuple(words))
 
-    def download(self, target: HostBytes, source: DeviceBytes) -> None:
-        with cupy.cuda.Device(self._device_id):
-            source.get(self._stream, out=target, blocking=False)
+    def download(self, target: HostBytes, source: Span) -> None:
+        self._copy(target.ctypes.data, source.address, source.size, _TO_HOST)
 
     def wait(self) -> None:
-        with cupy.cuda.Device(self._device_id):
+        if self._done is None:
+            self._stream.synchronize()
+        else:
             self._done.record(self._stream)
             self._done.synchronize()
 
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        if size:
+            cupy.cuda.runtime.memcpyAsync(target, source, size, kind, self._stream.ptr)
+
 
 class Card:
-    """The calling thread's current GPU.
+    """A GPU; by default the calling thread's current one.
 
     Memory bypasses CuPy's pools, so a long-lived worker gets it back when a job ends.
     """
 
-    def __init__(self) -> None:
-        self._id = cupy.cuda.runtime.getDevice()
+    def __init__(self, device_id: int | None = None, sleeps: bool = True) -> None:
+        self._id = cupy.cuda.runtime.getDevice() if device_id is None else device_id
+        self._sleeps = sleeps
 
     @property
     def name(self) -> str:
@@ -65,10 +91,10 @@ class Card:
             module = cupy.RawModule(code=source, options=COMPILER_OPTIONS)
             return [module.get_function(name) for name in names]
 
-    def allocate(self, size: int) -> DeviceBytes:
+    def allocate(self, size: int) -> Span:
         with cupy.cuda.Device(self._id):
-            memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(size, 1)), 0)
-            return cupy.ndarray((size,), np.uint8, memory)
+            memory = cupy.cuda.Memory(max(size, 1))
+        return Span(memory.ptr, size, memory)
 
     def allocate_pinned(self, size: int) -> HostBytes:
         """Pinning huge pages that are already there takes a tenth of `cudaHostAlloc`'s time."""
@@ -84,7 +110,8 @@ class Card:
         return whole[:size]
 
     def new_stream(self) -> CardStream:
-        return CardStream(self._id)
+        with cupy.cuda.Device(self._id):
+            return CardStream(cupy.cuda.Stream(non_blocking=True), self._id, self._sleeps)
 
     @contextmanager
     def mark(self, name: str) -> Iterator[None]:

@@ -1,11 +1,15 @@
 """The kernels that decode files, and the launches that take a batch of them to mono samples."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.encoded import EncodedBatch, decoded_clips, rows_of
+from distmfcc.audio.batch import Clips, rows_of
+from distmfcc.audio.encoded import EncodedBatch, decoded_clips, per_clip
 from distmfcc.audio.parsing import Codec
 from distmfcc.audio.samples import LARGEST_SAMPLE
+from distmfcc.audio.sections import in_sections
 from distmfcc.engines.gpu.device import Device, DeviceBytes
 from distmfcc.engines.gpu.lane import Lane
 from distmfcc.engines.gpu.source import Constant, kernel_source
@@ -31,9 +35,17 @@ def decode_source(**changes: Constant) -> str:
     return kernel_source("decode.cu", constants | changes)
 
 
-def _plan(files: NDArray[np.void], clips: NDArray[np.void]) -> None:
-    """Gives files of one kind, FLAC or PCM, their places in the output and in the work."""
-    files["encoding"], files["target"] = clips["encoding"], clips["offset"]
+class Decoded(NamedTuple):
+    """The files of a batch that are sound, as mono samples on the device."""
+
+    samples: DeviceBytes
+    clips: Clips
+    owners: NDArray[np.int64]
+    """The file of each clip."""
+
+
+def _plan(files: NDArray[np.void]) -> None:
+    """Gives files of one kind, FLAC or PCM, their places in the work."""
     piece = files["smallest_block"] if files["codec"][0] == Codec.FLAC.value else _PCM_PIECE
     pieces = files["pieces"] = -(-files["samples"] // piece)
     files["first_piece"] = pieces.cumsum() - pieces
@@ -55,22 +67,23 @@ class DecodeKernels:
         no_frames = lane.on_device.take("frames", FRAME_BYTES)
         arguments = [no_frames, outcomes, data, files]
         lane.stream.launch(self._find_frames, len(batch), _FIND_THREADS, arguments)
-        return np.maximum(lane.fetch(outcomes).view(_OUTCOME), 0)
+        return lane.fetch(outcomes, _OUTCOME).clip(0)
 
-    def decode(
-        self, lane: Lane, batch: EncodedBatch
-    ) -> tuple[DeviceBytes, NDArray[np.void], NDArray[np.bool_]]:
-        """The samples, how each file's lie in them, and which of the files are sound."""
-        data, clips = lane.upload("files", batch.data), decoded_clips(batch.files)
+    def decode(self, lane: Lane, batch: EncodedBatch) -> Decoded:
+        data = lane.upload("files", batch.data)
+        rows, owners = per_clip(batch.files)
+        clips = decoded_clips(rows)
+        rows["encoding"], rows["target"] = clips["encoding"], clips["offset"]
         out = lane.on_device.take("samples", int(clips["offset"][-1] + clips["size"][-1]))
-        is_sound, is_flac = np.empty(len(batch), bool), batch.files["codec"] == Codec.FLAC.value
+        sections, row_numbers = in_sections(batch.data, rows)
+        is_sound, is_flac = np.ones(len(batch), bool), sections["codec"] == Codec.FLAC.value
         for chosen, launch in ((is_flac, self._launch_flac), (~is_flac, self._launch_pcm)):
             if chosen.any():
-                files = rows_of(batch.files, chosen)
-                _plan(files, rows_of(clips, chosen))
-                outcomes = lane.fetch(launch(lane, out, data, files)).view(_OUTCOME)
-                is_sound[chosen] = outcomes == files["samples"]
-        return out, clips, is_sound
+                files = rows_of(sections, chosen)
+                _plan(files)
+                outcomes = lane.fetch(launch(lane, out, data, files), _OUTCOME)
+                is_sound[owners[row_numbers[chosen][outcomes != files["samples"]]]] = False
+        return Decoded(out, rows_of(clips, is_sound[owners]), owners[is_sound[owners]])
 
     def _launch_flac(
         self, lane: Lane, out: DeviceBytes, data: DeviceBytes, files: NDArray[np.void]

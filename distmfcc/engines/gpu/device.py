@@ -9,18 +9,22 @@ from numpy.typing import NDArray
 
 HostBytes = NDArray[np.uint8]
 DeviceBytes = Any
-"""A one-dimensional array of bytes on the device, which can be sliced."""
+"""Bytes on the device, which have a length and can be sliced."""
 Kernel = Any
 
 
 class Stream(Protocol):
     """A queue of work that runs in order, while the host and other streams carry on."""
 
+    def active(self) -> AbstractContextManager[object]:
+        """The calling thread must be inside this while it uses the stream."""
+
     def upload(self, target: DeviceBytes, source: HostBytes) -> None: ...
 
     def launch(
-        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[DeviceBytes]
-    ) -> None: ...
+        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[DeviceBytes | int]
+    ) -> None:
+        """An integer is a `long long` to the kernel."""
 
     def download(self, target: HostBytes, source: DeviceBytes) -> None: ...
 
@@ -42,3 +46,13 @@ class Device(Protocol):
 
 def as_bytes(array: NDArray[Any]) -> HostBytes:
     return array.reshape(-1).view(np.uint8)
+
+
+def placed(device: Device, tables: Sequence[NDArray[Any]]) -> list[DeviceBytes]:
+    """Copies on the device, ready for any stream."""
+    copies, stream = [device.allocate(table.nbytes) for table in tables], device.new_stream()
+    with stream.active():
+        for copy, table in zip(copies, tables, strict=True):
+            stream.upload(copy, as_bytes(table))
+        stream.wait()
+    return copies

@@ -1,40 +1,79 @@
-"""A recipe's kernels, and the launches that take a batch on the device to its features."""
+"""The kernels that take samples on the device to raw rows, and how a batch is divided for them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.audio.batch import Clips
+from distmfcc.dsp.moments import CHUNK_FRAMES
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import FEATURE_BYTES
-from distmfcc.engines.gpu.device import Device, DeviceBytes, as_bytes
+from distmfcc.engines.gpu.device import Device, DeviceBytes, placed
 from distmfcc.engines.gpu.lane import Lane
 from distmfcc.engines.gpu.source import Constant, kernel_source
-from distmfcc.engines.gpu.tables import TILINGS, kernel_tables
+from distmfcc.engines.gpu.tables import kernel_tables
+from distmfcc.engines.gpu.tiling import tiling_for
 
 TILE_BYTES = 32
 """The size of `Tile` in kernels/tiles.cuh."""
 
 _PLAN_THREADS = 32
-_NORMALISE_THREADS = 512
+
+
+class Layout(NamedTuple):
+    """How the rows of a batch divide into clips, and those into chunks."""
+
+    clips: int
+    rows: int
+    chunks: int
+    bounds: DeviceBytes
+    """As `Chunk` in kernels/rows.cu reads them."""
+
+
+def bounds_of(frames: NDArray[np.int64], *units: int) -> NDArray[np.int64]:
+    """For each unit of frames: how many such pieces come before each clip, and how many in all."""
+    bounds = np.zeros((len(units), len(frames) + 1), np.int64)
+    for row, unit in enumerate(units):
+        bounds[row, 1:] = (frames + (unit - 1)) // unit if unit > 1 else frames
+    return np.add.accumulate(bounds, axis=1, out=bounds)
+
+
+def row_constants(recipe: Recipe) -> dict[str, Constant]:
+    """Those of kernels/output.cuh."""
+    return {
+        "BANDS": len(recipe.mel),
+        "CLAMPS": recipe.clamp_range is not None,
+        "HAS_DCT": recipe.dct is not None,
+        "DCT": np.append(recipe.dct if recipe.dct is not None else [], 0.0),
+        "HAS_ENERGY": recipe.has_energy,
+        "RAW_DIMS": recipe.raw_dims,
+        "STATIC_DIMS": recipe.static_dims,
+    }
 
 
 def features_source(recipe: Recipe) -> str:
-    tiling = TILINGS[recipe.fft_size]
+    tiling, framing = tiling_for(recipe), recipe.framing
     first, middle, last = tiling.radices
     constants: dict[str, Constant] = {
-        "PREEMPHASIS": recipe.preemphasis,
-        "FRAME_LENGTH": recipe.framing.length,
-        "HOP": recipe.framing.hop,
+        "SIGNAL_PREEMPHASIS": float(recipe.signal_preemphasis),
+        "FRAME_START": framing.start,
+        "FRAME_LENGTH": len(recipe.window),
+        "HOP": framing.hop,
+        "MIRRORS": framing.padding != "zero",
+        "MIRRORS_END_SAMPLE": framing.padding == "symmetric",
+        "MIN_EXTENT": framing.min_extent,
+        "REMOVE_DC": recipe.remove_dc,
+        "RAW_ENERGY": recipe.energy == "raw",
+        "ENERGY_GAIN": float(recipe.energy_gain),
+        "FRAME_PREEMPHASIS": float(recipe.frame_preemphasis),
         "FFT_SIZE": recipe.fft_size,
         "MAGNITUDE": recipe.magnitude,
-        "BANDS": len(recipe.mel),
         "FLOOR": recipe.floor,
         "FLOOR_ZEROS_ONLY": recipe.floor_zeros_only,
         "LOG2_GAIN": recipe.log_gain * math.log(2),
-        "HAS_DCT": recipe.dct is not None,
-        "DCT": np.zeros(1) if recipe.dct is None else recipe.dct,
-        "DIMS": recipe.dims,
+        "LOG_OFFSET": recipe.log_offset,
         "FIRST_RADIX": first,
         "MIDDLE_RADIX": middle,
         "LAST_RADIX": last,
@@ -42,16 +81,7 @@ def features_source(recipe: Recipe) -> str:
         "THREADS": tiling.threads,
         "BLOCKS_PER_SM": tiling.blocks_per_sm,
     }
-    return kernel_source("features.cu", constants)
-
-
-def normalise_source(recipe: Recipe) -> str:
-    constants = {"DIMS": recipe.dims, "THREADS": _normalise_threads(recipe)}
-    return kernel_source("normalise.cu", constants)
-
-
-def _normalise_threads(recipe: Recipe) -> int:
-    return _NORMALISE_THREADS // recipe.dims * recipe.dims
+    return kernel_source("features.cu", row_constants(recipe) | constants)
 
 
 class FeatureKernels:
@@ -59,35 +89,27 @@ class FeatureKernels:
 
     def __init__(self, device: Device, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._tiling = TILINGS[recipe.fft_size]
+        self._tiling = tiling_for(recipe)
         self._plan_tiles, self._features = device.compile(
             features_source(recipe), ["plan_tiles", "features"]
         )
-        [self._subtract_mean] = device.compile(normalise_source(recipe), ["subtract_mean"])
-        tables = [as_bytes(table) for table in kernel_tables(recipe, self._tiling)]
-        self._tables = [device.allocate(len(table)) for table in tables]
-        stream = device.new_stream()
-        for target, table in zip(self._tables, tables, strict=True):
-            stream.upload(target, table)
-        stream.wait()
+        self._tables = placed(device, kernel_tables(recipe, self._tiling))
 
-    def launch(self, lane: Lane, data: DeviceBytes, clips: NDArray[np.void]) -> DeviceBytes:
-        """Queues the kernels for `clips`, which lie in `data`. Returns where the rows will be."""
-        count = len(clips)
-        row_bounds, tile_bounds = bounds = np.zeros((2, count + 1), np.int64)
-        rows = self._recipe.framing.count(clips["samples"])
-        rows.cumsum(out=row_bounds[1:])
-        ((rows + (self._tiling.frames - 1)) // self._tiling.frames).cumsum(out=tile_bounds[1:])
-
-        row_count, tile_count = bounds[:, -1].tolist()
-        out = lane.on_device.take("rows", row_count * self._recipe.dims * FEATURE_BYTES)
-        if tile_count == 0:
-            return out
-        tiles = lane.on_device.take("tiles", tile_count * TILE_BYTES)
-        parts = lane.send("clips", clips, row_bounds, tile_bounds)
-        launch = lane.stream.launch
-        launch(self._plan_tiles, count, _PLAN_THREADS, [tiles, *parts])
-        launch(self._features, tile_count, self._tiling.threads, [out, data, tiles, *self._tables])
-        if self._recipe.subtract_mean:
-            launch(self._subtract_mean, count, _normalise_threads(self._recipe), [out, parts[1]])
-        return out
+    def launch(
+        self, lane: Lane, data: DeviceBytes, prepared: DeviceBytes, clips: Clips
+    ) -> tuple[DeviceBytes, DeviceBytes, Layout]:
+        """Where the raw rows and each clip's peak will be. The clips are at the recipe's rate."""
+        count, frames = len(clips), self._recipe.framing.count(clips["samples"])
+        bounds = bounds_of(frames, 1, CHUNK_FRAMES, self._tiling.frames)
+        rows, chunks, tile_count = bounds[:, -1].tolist()
+        table, row_bounds, tile_bounds = lane.send("clips", clips, bounds[:2], bounds[2])
+        take, launch = lane.on_device.take, lane.stream.launch
+        out = take("raw", rows * self._recipe.raw_dims * FEATURE_BYTES)
+        peaks = take("peaks", count * FEATURE_BYTES)
+        if tile_count:
+            tiles = take("tiles", tile_count * TILE_BYTES)
+            arguments = [tiles, peaks, table, row_bounds, tile_bounds]
+            launch(self._plan_tiles, count, _PLAN_THREADS, arguments)
+            arguments = [out, peaks, data, prepared, tiles, *self._tables]
+            launch(self._features, tile_count, self._tiling.threads, arguments)
+        return out, peaks, Layout(count, rows, chunks, row_bounds)

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, as_bytes
+from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, Stream
 
 GPU_BATCHES_PER_LANE = 6
-"""In units of a batch's size: its files, their samples, the rows, tables, and room to grow."""
+"""In units of a batch's size: its files, their samples, the work on those, and room to grow."""
 
 _PINNED_BATCHES_PER_LANE = 2
 
@@ -30,16 +31,24 @@ class Buffers:
         return self._buffers[name][:size]
 
     def trim(self) -> None:
-        """Gives back what a long recording needed."""
+        """Gives back what an unusual batch needed."""
         if sum(map(len, self._buffers.values())) > self._most_kept:
             self._buffers.clear()
 
 
 class Lane:
-    def __init__(self, device: Device, batch_bytes: int) -> None:
-        self.stream = device.new_stream()
-        self.on_device = Buffers(device.allocate, GPU_BATCHES_PER_LANE * batch_bytes)
-        self._pinned = Buffers(device.allocate_pinned, _PINNED_BATCHES_PER_LANE * batch_bytes)
+    def __init__(self, stream: Stream, on_device: Buffers, on_host: Buffers) -> None:
+        self.stream = stream
+        self.on_device = on_device
+        self._on_host = on_host
+
+    @classmethod
+    def on(cls, device: Device, batch_bytes: int) -> "Lane":
+        return cls(
+            device.new_stream(),
+            Buffers(device.allocate, GPU_BATCHES_PER_LANE * batch_bytes),
+            Buffers(device.allocate_pinned, _PINNED_BATCHES_PER_LANE * batch_bytes),
+        )
 
     def upload(self, name: str, data: HostBytes) -> DeviceBytes:
         """`data` must stay as it is until the stream is done."""
@@ -49,23 +58,22 @@ class Lane:
 
     def send(self, name: str, *tables: NDArray[Any]) -> list[DeviceBytes]:
         """Uploads small arrays in one copy. Give those with the widest elements first."""
-        staged = self._pinned.take(name, sum(table.nbytes for table in tables))
-        places, end = [], 0
+        content = b"".join(table.tobytes() for table in tables)
+        staged = self._on_host.take(name, len(content))
+        staged.data[:] = content
+        target, parts, end = self.upload(name, staged), [], 0
         for table in tables:
             start, end = end, end + table.nbytes
-            staged[start:end] = as_bytes(table)
-            places.append(slice(start, end))
-        target = self.upload(name, staged)
-        return [target[place] for place in places]
+            parts.append(target[start:end])
+        return parts
 
-    def fetch(self, source: DeviceBytes) -> HostBytes:
-        """Waits for the stream. The result lasts until the next fetch."""
-        target: HostBytes = self._pinned.take("fetched", len(source))
-        if len(source):
-            self.stream.download(target, source)
+    def fetch(self, source: DeviceBytes, dtype: Any = np.uint8) -> NDArray[Any]:
+        """Waits for the stream, and returns a new array."""
+        target: HostBytes = self._on_host.take("fetched", len(source))
+        self.stream.download(target, source)
         self.stream.wait()
-        return target
+        return np.array(target.view(dtype))
 
     def trim(self) -> None:
         self.on_device.trim()
-        self._pinned.trim()
+        self._on_host.trim()

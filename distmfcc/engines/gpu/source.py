@@ -27,8 +27,8 @@ def _declaration(name: str, value: Constant) -> str:
         values = ", ".join(map(_literal, value.flat))
         return f"[[maybe_unused]] __device__ const float {name}[] = {{{values}}};"
     if isinstance(value, float):
-        return f"constexpr float {name} = {_literal(value)};"
-    return f"constexpr {type(value).__name__} {name} = {int(value)};"
+        return f"[[maybe_unused]] constexpr float {name} = {_literal(value)};"
+    return f"[[maybe_unused]] constexpr {type(value).__name__} {name} = {int(value)};"
 
 
 def _literal(value: float) -> str:

@@ -1,21 +1,21 @@
 """The GPU engine: several batches in flight, each on a stream of its own."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from queue import LifoQueue
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.batch import Batch
-from distmfcc.audio.encoded import EncodedBatch, rows_of
+from distmfcc.audio.batch import Clips
+from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, sums_width
 from distmfcc.dsp.recipe import Recipe
-from distmfcc.engines.base import Capacity
-from distmfcc.engines.gpu.decoding import DecodeKernels
-from distmfcc.engines.gpu.device import Device, DeviceBytes
-from distmfcc.engines.gpu.features import FeatureKernels
+from distmfcc.engines.base import Capacity, Features, Rows, Want
+from distmfcc.engines.gpu.device import Device, DeviceBytes, as_bytes
+from distmfcc.engines.gpu.features import FeatureKernels, Layout, bounds_of
 from distmfcc.engines.gpu.lane import Lane
-from distmfcc.stages import StageClock
+from distmfcc.engines.gpu.preparing import PrepareKernels
+from distmfcc.engines.gpu.rows import RowKernels
 
 
 class GpuEngine:
@@ -24,57 +24,74 @@ class GpuEngine:
     def __init__(self, device: Device, recipe: Recipe, capacity: Capacity, streams: int) -> None:
         self.device = device
         self.capacity = capacity
-        self._dims = recipe.dims
+        self._recipe = recipe
+        self._prepare = PrepareKernels(device, recipe)
         self._features = FeatureKernels(device, recipe)
+        self._rows = RowKernels(device, recipe)
         # Last in, first out: a lane that is never needed never gets buffers.
         self._idle_lanes: LifoQueue[Lane] = LifoQueue()
         for _ in range(streams):
-            self._idle_lanes.put(Lane(device, capacity.size))
-
-    def new_batch(self) -> Batch:
-        capacity = self.capacity
-        return Batch(self.device.allocate_pinned(capacity.size), capacity.clips, capacity.rows)
-
-    def compute(self, batch: Batch) -> NDArray[np.float32]:
-        if batch.rows == 0:
-            return np.empty((0, self._dims), np.float32)
-        with self.lane() as lane:
-            return self.features_of(lane, lane.upload("samples", batch.data), batch.clips)
+            self._idle_lanes.put(Lane.on(device, capacity.size))
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
         lane = self._idle_lanes.get()
         try:
-            yield lane
+            with lane.stream.active():
+                yield lane
         finally:
             lane.trim()
             self._idle_lanes.put(lane)
 
-    def features_of(
-        self, lane: Lane, samples: DeviceBytes, clips: NDArray[np.void]
-    ) -> NDArray[np.float32]:
-        rows = lane.fetch(self._features.launch(lane, samples, clips))
-        return rows.view(np.float32).reshape(-1, self._dims).copy()
+    def allocate(self, size: int) -> NDArray[np.uint8]:
+        return self.device.allocate_pinned(size)
+
+    def compute(self, data: NDArray[np.uint8], clips: Clips, want: Want) -> Features:
+        with self.lane() as lane:
+            return self.features_of(lane, lane.upload("samples", data), clips, want)
+
+    def features_of(self, lane: Lane, data: DeviceBytes, clips: Clips, want: Want) -> Features:
+        """Of samples that are on the device."""
+        rows, layout = self.launch(lane, data, clips, want is Want.RAW_ROWS)
+        dims = self._recipe.raw_dims if want is Want.RAW_ROWS else self._recipe.dims
+        sums = self.sums_of(lane, rows, layout) if want is Want.ROWS_AND_SUMS else None
+        return Features(lane.fetch(rows, np.float32).reshape(-1, dims), sums)
+
+    def launch(
+        self, lane: Lane, data: DeviceBytes, clips: Clips, is_raw: bool = False
+    ) -> tuple[DeviceBytes, Layout]:
+        """Queues all kernels for `clips`, which lie in `data`. Returns where the rows will be."""
+        prepared, clips = self._prepare.launch(lane, data, clips)
+        rows, peaks, layout = self._features.launch(lane, data, prepared, clips)
+        if layout.rows and not is_raw:
+            rows = self._rows.stored(lane, self._rows.static(lane, rows, peaks, layout), layout)
+        return rows, layout
+
+    def sums_of(self, lane: Lane, rows: DeviceBytes, layout: Layout) -> Sums:
+        """Of each clip's rows. It waits for the stream."""
+        dims = self._recipe.dims
+        return _fetch_sums(lane, self._rows.clip_sums(lane, rows, dims, layout), dims)
+
+    def static_sums(self, raw: Rows, peak: float) -> Sums:
+        dims = self._recipe.static_dims
+        with self.lane() as lane:
+            static, layout = self._static_rows(lane, raw, peak)
+            return _fetch_sums(lane, self._rows.chunk_sums(lane, static, dims, layout), dims)
+
+    def finish(self, raw: Rows, peak: float, static_sums: Sums) -> tuple[Rows, Sums]:
+        dims = self._recipe.dims
+        with self.lane() as lane:
+            static, layout = self._static_rows(lane, raw, peak)
+            rows = self._rows.stored(lane, static, layout, *lane.send("clip sums", static_sums))
+            sums = _fetch_sums(lane, self._rows.chunk_sums(lane, rows, dims, layout), dims)
+            return lane.fetch(rows, np.float32).reshape(-1, dims), sums
+
+    def _static_rows(self, lane: Lane, raw: Rows, peak: float) -> tuple[DeviceBytes, Layout]:
+        bounds = bounds_of(np.array([len(raw)]), 1, CHUNK_FRAMES)
+        on_device, peaks = lane.send("clips", bounds, np.array([peak], np.float32))
+        layout = Layout(1, len(raw), bounds.item(-1), on_device)
+        return self._rows.static(lane, lane.upload("raw", as_bytes(raw)), peaks, layout), layout
 
 
-class FileEngine:
-    """Takes files to features without their samples ever leaving the GPU."""
-
-    def __init__(self, engine: GpuEngine) -> None:
-        self._engine = engine
-        self._decoder = DecodeKernels(engine.device)
-
-    def count_samples(self, batch: EncodedBatch, clock: StageClock) -> NDArray[np.int64]:
-        with clock.timing("decode"), self._engine.lane() as lane:
-            return self._decoder.count_samples(lane, batch)
-
-    def compute(
-        self, batch: EncodedBatch, clock: StageClock
-    ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """The rows of the files that are sound, back to back, and which files those are."""
-        with ExitStack() as stack:
-            with clock.timing("decode"):
-                lane = stack.enter_context(self._engine.lane())
-                samples, clips, is_sound = self._decoder.decode(lane, batch)
-            with clock.timing("features"):
-                return self._engine.features_of(lane, samples, rows_of(clips, is_sound)), is_sound
+def _fetch_sums(lane: Lane, sums: DeviceBytes, dims: int) -> Sums:
+    return lane.fetch(sums, np.float64).reshape(-1, sums_width(dims))

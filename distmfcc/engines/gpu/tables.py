@@ -1,6 +1,5 @@
-"""How the `features` kernel divides its work, and a recipe's tables in the layouts it reads."""
+"""A recipe's tables, in the layouts that the `features` kernel reads."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,36 +7,7 @@ from numpy.typing import NDArray
 
 from distmfcc.dsp.mel import MelRows
 from distmfcc.dsp.recipe import Recipe
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """The shape of a block of the `features` kernel."""
-
-    radices: tuple[int, int, int]
-    """Of the first, middle and last pass. Their product is half the FFT size."""
-    frames: int
-    """Frames in a tile. Their points must fit 32 KiB of shared memory."""
-    blocks_per_sm: int
-    """The compiler limits registers so that this many blocks fit a multiprocessor."""
-
-    @property
-    def threads(self) -> int:
-        first, middle, _ = self.radices
-        return self.frames * first * middle // 2
-
-
-TILINGS = {
-    64: Tiling((8, 1, 4), 16, 8),
-    128: Tiling((8, 1, 8), 16, 8),
-    256: Tiling((16, 1, 8), 16, 8),
-    512: Tiling((16, 1, 16), 16, 5),
-    1024: Tiling((32, 1, 16), 8, 5),
-    2048: Tiling((16, 8, 8), 4, 4),
-    4096: Tiling((16, 8, 16), 2, 4),
-    8192: Tiling((16, 16, 16), 1, 4),
-}
-"""By FFT size."""
+from distmfcc.engines.gpu.tiling import Tiling
 
 
 def kernel_tables(recipe: Recipe, tiling: Tiling) -> list[NDArray[Any]]:
@@ -45,12 +15,12 @@ def kernel_tables(recipe: Recipe, tiling: Tiling) -> list[NDArray[Any]]:
     first, middle, last = tiling.radices
     # Untangling a real frame's bins doubles them, so the window is halved.
     window = np.pad(recipe.window / 2, (0, recipe.fft_size - len(recipe.window)))
-    turns = -1j * np.exp(-2j * np.pi * np.arange(recipe.fft_size // 4) / recipe.fft_size)
+    turns = -1j * np.exp(-2j * np.pi * np.arange(recipe.fft_size // 2) / recipe.fft_size)
     return [
         _by_pairs_of_rows(window.view(np.complex128).reshape(first, -1)),
         _by_pairs_of_rows(_twiddles(middle, first)),
         _by_pairs_of_rows(_twiddles(last, first * middle)),
-        _by_pairs_of_rows(turns.reshape(last // 2, -1)),
+        _by_pairs_of_rows(turns.reshape(last, -1)),
         *mel_tables(recipe.mel),
     ]
 
@@ -66,7 +36,8 @@ def mel_tables(mel: MelRows) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         runs.append((mel.first_bin[band] - lead, quads, quads + len(padded) // 4, band))
         weights.append(padded)
         quads += len(padded) // 4
-    return np.array(runs, np.int32), np.concatenate(weights).astype(np.float32)
+    spare = np.zeros(4)  # so that there is a table even if all filters are empty
+    return np.array(runs, np.int32), np.concatenate([*weights, spare]).astype(np.float32)
 
 
 def _twiddles(radix: int, earlier_radices: int) -> NDArray[np.complex128]:

@@ -1,0 +1,74 @@
+"""Float64 sums over frames, from which means and variances come.
+
+A row of sums is the number of frames, each column's sum, and each column's sum of squares. A clip's
+sums are those of its chunks added in order, so they do not depend on how its work was divided.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.options import FeatureOptions, WindowOptions
+
+Sums = NDArray[np.float64]
+
+CHUNK_FRAMES = 256
+VARIANCE_FLOOR, SLIDING_VARIANCE_FLOOR = 1e-20, 1e-10
+"""Kaldi's."""
+
+
+def sums_width(dims: int) -> int:
+    return 1 + 2 * dims
+
+
+def chunk_sums(rows: NDArray[np.float32]) -> Sums:
+    starts, wide = np.arange(0, len(rows), CHUNK_FRAMES), rows.astype(np.float64)
+    frames = np.minimum(len(rows) - starts, CHUNK_FRAMES)
+    sums = np.add.reduceat(wide, starts)
+    return np.column_stack([frames, sums, np.add.reduceat(np.square(wide, out=wide), starts)])
+
+
+def added_in_order(rows: Sums, total: Sums | None = None) -> Sums:
+    """`total` plus one row after the other, which `sum` does not promise."""
+    first = np.zeros(rows.shape[1]) if total is None else total
+    return np.array(np.concatenate([first[None], rows]).cumsum(axis=0)[-1])
+
+
+def mean_and_variance(sums: Sums) -> tuple[Sums, Sums]:
+    """Of one row of sums, or of each. Both are zero where there are no frames."""
+    averages, dims = sums[..., 1:] / np.maximum(sums[..., :1], 1), sums.shape[-1] // 2
+    mean = averages[..., :dims]
+    return mean, np.maximum(averages[..., dims:] - mean * mean, 0)
+
+
+def shift_and_scale(
+    sums: Sums, scales_variance: bool, variance_floor: float = VARIANCE_FLOOR
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`(rows - shift) * scale` is CMVN. Must match `Normaliser` in kernels/normalise.cuh."""
+    mean, variance = mean_and_variance(sums)
+    spread = (
+        np.sqrt(np.maximum(variance, variance_floor)) if scales_variance else np.ones_like(mean)
+    )
+    return mean.astype(np.float32), (1 / spread).astype(np.float32)
+
+
+def shift_and_scale_with_deltas(
+    sums: Sums, options: FeatureOptions
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """For rows that have their deltas already, though CMVN comes first.
+
+    A delta is then scaled as its static column is, and not shifted.
+    """
+    shift, scale = shift_and_scale(sums, options.cmvn == "mean-variance")
+    blocks = 1 + options.deltas.order
+    static_dims = shift.shape[-1] // blocks
+    shift[..., static_dims:] = 0
+    return shift, np.tile(scale[..., :static_dims], blocks)
+
+
+def windows(
+    frames: NDArray[np.int64], total: int, options: WindowOptions
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The start and end of the window that normalises each of these frames of a clip."""
+    starts = np.maximum(frames - (options.frames // 2 if options.center else options.frames), 0)
+    ends = starts + options.frames if options.center else np.maximum(frames + 1, options.min_frames)
+    return np.maximum(starts - np.maximum(ends - total, 0), 0), np.minimum(ends, total)

@@ -1,0 +1,160 @@
+"""Takes a file too long for a batch to the store, in memory that does not grow with it.
+
+The clamp and CMVN need the whole clip, so its raw rows wait in a nameless file beside the store.
+Nothing is stored until all of the file has been decoded.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from distmfcc.audio.batch import CLIP_COLUMNS, Clips, rows_of
+from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, added_in_order, sums_width
+from distmfcc.engines.base import FEATURE_BYTES, Engine, Rows, work_of_a_row
+from distmfcc.routes.pieces import Piece, cut_piece, grain_of
+from distmfcc.routes.shared import Shard
+from distmfcc.store import layout
+from distmfcc.store.durable import write_errors
+from distmfcc.store.writer import Place
+
+
+class LongRecording:
+    """A route decodes each of `pieces`, computes `clips_of` it, and gives `keep` the raw rows."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        engine: Engine,
+        position: int,
+        channels: int,
+        samples: int,
+        rate: int,
+        width: int,
+    ) -> None:
+        """`width` is the bytes that the route holds on the host for each instant."""
+        self._shard, self._engine, self._samples = shard, engine, samples
+        self._setting, self._recipe = setting, recipe = shard.setting, shard.setting.recipe
+        whole = np.zeros(channels, CLIP_COLUMNS)
+        whole["samples"], whole["rate"] = samples, rate
+        self._clips, self._sources = shard.at_all_speeds(whole, np.full(channels, position))
+        self._rates: list[int] = self._clips["rate"][: len(setting.audio.speeds)].tolist()
+        self._frames: list[int] = recipe.frames(
+            self._clips["samples"], self._clips["rate"]
+        ).tolist()
+        self._first_rows = np.cumsum([0, *self._frames]).tolist()
+        self._peaks = [-np.inf] * len(self._clips)
+        self._lock = threading.Lock()
+
+        work = channels * (setting.work_of(samples, rate) + samples * FEATURE_BYTES)
+        wanted = max(work // setting.capacity.work, samples * width // setting.capacity.size) + 1
+        # Pieces much shorter than their margins would only repeat work.
+        margins = (grain_of(recipe, each) + recipe.framing.length for each in self._rates)
+        margin = max(margins) * max(self._rates) // recipe.sample_rate + 1
+        self._piece_count = max(1, min(wanted, samples // margin))
+
+        self._store = shard.writer.array.store
+        with write_errors(self._store):
+            self._spill = tempfile.TemporaryFile(dir=self._store / layout.WORK)  # noqa: SIM115
+
+    def close(self) -> None:
+        self._spill.close()
+
+    def pieces(self) -> Iterator[Piece]:
+        for number in range(self._piece_count):
+            yield cut_piece(self._recipe, self._samples, self._rates, number, self._piece_count)
+
+    def clips_of(self, piece: Piece, channels: Clips, first_sample: int) -> Clips:
+        """`channels` hold the file's samples from `first_sample` on."""
+        speeds = len(piece.excerpts)
+        clips = rows_of(channels, np.repeat(np.arange(len(channels)), speeds))
+        starts, ends = np.tile(
+            [(each.start, each.end) for each in piece.excerpts], (len(channels), 1)
+        ).T
+        width = clips["size"] // clips["samples"]
+        clips["offset"] += (starts - first_sample) * width
+        clips["samples"], clips["size"] = ends - starts, (ends - starts) * width
+        clips["rate"] = self._clips["rate"]
+        clips["seed"] = self._clips["seed"] + starts * self._recipe.sample_rate // clips["rate"]
+        return clips
+
+    def keep(self, piece: Piece, clips: Clips, raw: Rows) -> None:
+        ends = self._recipe.frames(clips["samples"], clips["rate"]).cumsum()
+        for clip, rows in enumerate(np.split(raw, ends[:-1])):
+            excerpt = piece.excerpts[clip % len(piece.excerpts)]
+            kept = rows[excerpt.skipped_frames :][: excerpt.frames]
+            assert len(kept) == excerpt.frames
+            if self._recipe.clamp_range is not None:
+                peak = self._recipe.peak_of(kept)
+                with self._lock:
+                    self._peaks[clip] = max(self._peaks[clip], peak)
+            with self._shard.clock.timing("write"):
+                self._move(os.pwritev, kept, clip, excerpt.first_frame)
+
+    def finish(self) -> None:
+        for clip in range(len(self._clips)):
+            self._store_clip(clip)
+
+    def _store_clip(self, clip: int) -> None:
+        recipe, array, frames = self._recipe, self._shard.writer.array, self._frames[clip]
+        shard_rows, peak = array.grid.shard_rows, self._peaks[clip]
+        margin = _whole_chunks(recipe.context) + CHUNK_FRAMES if recipe.context else 0
+        step = _whole_chunks(self._setting.capacity.work // work_of_a_row(recipe) + 1)
+        step = min(max(step, margin), shard_rows)
+
+        def sum_static_rows(first: int) -> Sums:
+            raw = self._raw_rows(clip, first, first + step)
+            with self._shard.clock.timing("features"):
+                return self._engine.static_sums(raw, peak)
+
+        def write_shard(start: int) -> Sums:
+            end = min(start + shard_rows, frames)
+            out, sums = np.empty((end - start, recipe.dims), np.float32), []
+            for first in range(start, end, step):
+                skipped, count = min(first, margin), min(step, end - first)
+                raw = self._raw_rows(clip, first - skipped, first + count + margin)
+                with self._shard.clock.timing("features"):
+                    rows, chunks = self._engine.finish(raw, peak, static_sums)
+                out[first - start :][:count] = rows[skipped:][:count]
+                sums.append(chunks[skipped // CHUNK_FRAMES :][: -(-count // CHUNK_FRAMES)])
+            with self._shard.clock.timing("write"), write_errors(self._store):
+                array.start_write(place.start + start, out).result()
+            return np.concatenate(sums)
+
+        helpers, needs_sums = self._setting.helpers, recipe.cmvn_scope == "utterance"
+        steps = range(0, frames if needs_sums else 0, step)
+        static_sums = _total(helpers.map(sum_static_rows, steps), recipe.static_dims)
+        with write_errors(self._store):
+            place = Place(array.lease(frames) if frames else 0)
+        sums = _total(helpers.map(write_shard, range(0, frames, shard_rows)), recipe.dims)
+        self._shard.note(place, sums[None], self._clips[clip:][:1], self._sources[:1])
+
+    def _raw_rows(self, clip: int, first: int, end: int) -> Rows:
+        self._setting.check_not_stopping()
+        rows = np.empty((min(end, self._frames[clip]) - first, self._recipe.raw_dims), np.float32)
+        with self._shard.clock.timing("read"):
+            self._move(os.preadv, rows, clip, first)
+        return rows
+
+    def _move(self, call: Callable[..., int], rows: Rows, clip: int, first_frame: int) -> None:
+        """To or from the nameless file. One call may move only a part."""
+        left = rows.reshape(-1).view(np.uint8).data
+        offset = (self._first_rows[clip] + first_frame) * self._recipe.raw_dims * FEATURE_BYTES
+        with write_errors(self._store):
+            while left:
+                count = call(self._spill.fileno(), [left], offset)
+                assert count > 0
+                left, offset = left[count:], offset + count
+
+
+def _whole_chunks(frames: int) -> int:
+    return -(-frames // CHUNK_FRAMES) * CHUNK_FRAMES
+
+
+def _total(runs_of_chunks: Iterable[Sums], dims: int) -> Sums:
+    total = np.zeros(sums_width(dims))
+    for chunks in runs_of_chunks:
+        total = added_in_order(chunks, total)
+    return total

@@ -1,0 +1,62 @@
+"""The names of the clips that one file gives, and of their speakers.
+
+A file's variants are its wanted channels, each at every speed, and are numbered in that order.
+"""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.errors import JobError
+from distmfcc.options import AudioOptions
+from distmfcc.packed import Packed
+
+
+def has_variants(audio: AudioOptions) -> bool:
+    return audio.channel == "each" or audio.speeds != (1.0,)
+
+
+def suffix_of(audio: AudioOptions, variant: int) -> bytes:
+    channel, number = divmod(variant, len(audio.speeds))
+    speed = audio.speeds[number]
+    return (f"_ch{channel}" * (audio.channel == "each") + f"_sp{speed}" * (speed != 1)).encode()
+
+
+def with_suffixes(names: Packed, audio: AudioOptions, variants: NDArray[np.int64]) -> Packed:
+    """Speakers get them too: a faster voice, or the other side of a call, is another speaker."""
+    if not has_variants(audio):
+        return names
+    endings = [suffix_of(audio, variant) + b"\0" for variant in range(variants.max(initial=0) + 1)]
+    chosen = map(endings.__getitem__, variants.tolist())
+    return Packed.from_data(b"".join(map(bytes.__add__, names, chosen)))
+
+
+def refuse_taken_ids(ids: Packed, audio: AudioOptions) -> None:
+    """Only an id without a suffix can be mistaken for one with."""
+    suffixes = [suffix_of(audio, variant) for variant in range(len(audio.speeds))]
+    suspects = tuple(each for each in suffixes if each and each + b"\0" in ids.data)
+    if b"" in suffixes and suspects:
+        known = set(ids)
+        for clip_id in ids:
+            if clip_id.endswith(suspects) and (plain := clip_id.rpartition(b"_sp")[0]) in known:
+                raise JobError(
+                    f"audio.speeds: {plain.decode()} at another speed would have the id of the "
+                    f"file {clip_id.decode()}. Leave that file out, or rename it."
+                )
+
+
+def find_speakers(ids: Packed, pattern: str) -> Packed:
+    expression = re.compile(pattern)
+    group = min(expression.groups, 1)
+
+    def speaker_of(clip_id: str) -> str:
+        match = expression.search(clip_id)
+        if not (match and match[group]):
+            raise JobError(
+                f"speaker_pattern: {pattern} finds no speaker in the id {clip_id!r}. "
+                "Change it so that it matches every id."
+            )
+        return str(match[group])
+
+    return Packed.of(speaker_of(clip_id.decode()) for clip_id in ids)

@@ -1,0 +1,50 @@
+// What looks across the frames of a clip: the clamp, sums, CMVN and deltas.
+//
+// The host puts the constants of distmfcc.engines.gpu.rows in front of this file.
+// All of it must match distmfcc.engines.cpu_rows.
+
+#include "batch.cuh"
+#include "output.cuh"
+
+// Up to CHUNK_FRAMES consecutive rows of one clip: the work of one block of most kernels here.
+//
+//   bounds  [2][clips + 1]  where each clip's rows start and the last one's end; then their chunks
+struct Chunk {
+  long long clip;
+  long long clip_row, clip_frames;
+  long long first_frame;  // in its clip
+  int frames;
+
+  __device__ Chunk(const long long* __restrict__ bounds, long long clips) {
+    const long long* chunk_bounds = bounds + clips + 1;
+    clip = owner_of(blockIdx.x, chunk_bounds, clips);
+    clip_row = bounds[clip], clip_frames = bounds[clip + 1] - clip_row;
+    first_frame = (blockIdx.x - chunk_bounds[clip]) * CHUNK_FRAMES;
+    frames = min(clip_frames - first_frame, (long long)CHUNK_FRAMES);
+  }
+
+  __device__ long long first_row() const { return clip_row + first_frame; }
+};
+
+// Lays a block's threads over rows of WIDTH columns, so that neighbours read neighbouring values
+// and each thread stays in one column. A row wider than the block takes several rounds.
+template <int WIDTH>
+struct Columns {
+  static constexpr int AT_ONCE = WIDTH < THREADS ? WIDTH : THREADS, ROWS_AT_ONCE = THREADS / AT_ONCE;
+  int first = threadIdx.x % AT_ONCE, first_frame = threadIdx.x / AT_ONCE;
+
+  __device__ bool is_idle() const { return first_frame >= ROWS_AT_ONCE; }
+};
+
+constexpr int DCT_FRAMES = 32;
+
+union Shared {
+  LogMelRow log_mel[CLAMPS && HAS_DCT ? DCT_FRAMES : 1];
+  double sums[2][THREADS];
+};
+__shared__ Shared shared;
+
+#include "clamp.cuh"
+#include "sums.cuh"
+#include "normalise.cuh"
+#include "deltas.cuh"

@@ -11,20 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import interfaces, peers, readers, resident
-from benchmarks.corpus import CORES, build_corpus, evict
+from benchmarks.corpus import CORES, RATE, Work, build_corpus, evict
 from benchmarks.whole_job import time_command
 from distmfcc.engines.gpu.detect import Driver, find_driver
+from distmfcc.presets import PRESETS
 
 OURS = {"gpu": "distmfcc, GPU", "cpu": "distmfcc, CPU"}
-PEERS = {
+PEERS: dict[str, tuple[str, Callable[..., float]]] = {
     "script": ("DataLoader + torchaudio, GPU", peers.script),
     "lhotse-gpu": ("Lhotse, GPU batches", peers.lhotse_gpu),
     "lhotse": ("Lhotse, CPU, its default MFCC", peers.lhotse_cpu),
     "lhotse-same": ("Lhotse, CPU, the sizes of mfcc-12", peers.lhotse_cpu_same_sizes),
     "io": ("Only reading and writing", peers.read_and_write),
 }
-PARTS = [*OURS, *PEERS, "interfaces", "resident", "readers"]
-NEED_A_GPU = {"gpu", "script", "lhotse-gpu", "resident"}
+PARTS = [*OURS, *PEERS, "interfaces", "resident", "flashmel", "readers"]
+NEED_A_GPU = {"gpu", "script", "lhotse-gpu", "resident", "flashmel"}
 
 
 def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -34,11 +35,11 @@ def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
-    rows = []
+    rows, work = [], Work(options.preset, options.rate, tuple(options.speeds))
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         corpus = Path(folder, "corpus")
         durations = build_corpus(
-            options.speech, corpus, options.hours, options.format, options.clip_seconds
+            options.speech, corpus, options.hours, options.format, options.clip_seconds, work.rate
         )
         share = list(durations)[
             : max(1, round(len(durations) * options.peer_hours / options.hours))
@@ -48,9 +49,10 @@ def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 if part in OURS:
                     name, files = OURS[part], list(durations)
-                    seconds = time_command(corpus, Path(scratch), part, before)
+                    seconds = time_command(corpus, Path(scratch), part, work, before)
                 else:
                     (name, peer), files = PEERS[part], list(durations) if part == "io" else share
+                    peer = partial(peers.script, work=work) if part == "script" else peer
                     before()
                     seconds = in_a_fork(peer, files, Path(scratch))
             audio = sum(map(durations.__getitem__, files))
@@ -70,6 +72,9 @@ def main() -> None:
     parser.add_argument("--peer-hours", type=float, default=100, help="the part that peers get")
     parser.add_argument("--format", choices=["flac", "wav"], default="flac")
     parser.add_argument("--clip-seconds", type=float, help="default: as in LibriSpeech")
+    parser.add_argument("--rate", type=int, default=RATE, help="of the files, in Hz")
+    parser.add_argument("--speeds", type=float, nargs="+", default=[1.0])
+    parser.add_argument("--preset", choices=PRESETS, default="mfcc-12")
     parser.add_argument("--cold", action="store_true", help="empty the page cache before each job")
     parser.add_argument("--work", type=Path, default="/dev/shm", help="where all files go")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="default: all that can run here")
@@ -78,6 +83,9 @@ def main() -> None:
 
     driver: Driver = in_a_fork(find_driver)
     parts = options.only or [part for part in PARTS if driver.gpus or part not in NEED_A_GPU]
+    is_other_work = Work(options.preset, options.rate, tuple(options.speeds)) != Work()
+    if is_other_work and set(parts) - {*OURS, "script"}:
+        parser.error("--rate, --speeds and --preset need --only with gpu, cpu or script")
     whole_jobs = [part for part in parts if part in OURS | PEERS]
     rows = time_whole_jobs(whole_jobs, options) if whole_jobs else []
     print(f"\n{CORES} cores, {', '.join(gpu.name for gpu in driver.gpus) or 'no GPU'}\n")
@@ -88,7 +96,9 @@ def main() -> None:
         devices = ["cpu", "gpu"] if driver.gpus else ["cpu"]
         in_a_fork(interfaces.compare, options.speech, options.work, devices)
     if "resident" in parts:
-        in_a_fork(resident.compare)
+        in_a_fork(resident.compare_with_torchaudio)
+    if "flashmel" in parts:
+        in_a_fork(resident.compare_with_flashmel)
     if "readers" in parts:
         readers.compare(options.speech, options.work)
 

@@ -4,6 +4,7 @@ import functools
 import multiprocessing
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,22 +22,33 @@ _CLIPS_PER_FOLDER = 100
 _MAX_SPEECH_SAMPLES = 3600 * RATE
 
 
+@dataclass(frozen=True)
+class Work:
+    """What a whole job is to do with a corpus."""
+
+    preset: str = "mfcc-12"
+    rate: int = RATE
+    """Of the files. Features are always computed at 16 kHz."""
+    speeds: tuple[float, ...] = (1.0,)
+
+
 def build_corpus(
     speech_folder: Path,
     folder: Path,
     hours: float,
     container: str = "flac",
     clip_seconds: float | None = None,
+    rate: int = RATE,
 ) -> dict[str, float]:
     """16-bit mono, by default 12.3 s a clip on average. Returns each file's seconds, in order.
 
     Past the first 2,000 the clips are physical copies, so each has pages of its own.
     """
-    speech, random = _read_speech(speech_folder), np.random.default_rng(0)
+    speech, random = _read_speech(speech_folder, rate), np.random.default_rng(0)
     is_long = random.random(_DISTINCT_CLIPS) < 0.75
     seconds = random.uniform(np.where(is_long, 12, 1.5), np.where(is_long, 16.5, 12))
     seconds[:] = clip_seconds or seconds
-    lengths, starts = (seconds * RATE).astype(int), random.integers(len(speech), size=len(seconds))
+    lengths, starts = (seconds * rate).astype(int), random.integers(len(speech), size=len(seconds))
     paths = [
         f"{folder}/{number // _CLIPS_PER_FOLDER:05d}/{number:07d}.{container}"
         for number in range(max(1, round(hours * 3600 / seconds.mean())))
@@ -46,8 +58,8 @@ def build_corpus(
 
     def make_share(share: int) -> None:
         for number in range(share, min(_DISTINCT_CLIPS, len(paths)), CORES):
-            clip = speech[(starts[number] + np.arange(lengths[number])) % len(speech)]
-            soundfile.write(paths[number], clip, RATE)
+            clip = np.resize(np.roll(speech, -starts[number]), lengths[number])
+            soundfile.write(paths[number], clip, rate)
 
     def copy_share(share: int) -> None:
         content = functools.cache(lambda number: Path(paths[number]).read_bytes())
@@ -57,7 +69,7 @@ def build_corpus(
 
     in_forks(make_share, CORES)
     in_forks(copy_share, CORES)
-    return dict(zip(paths, np.resize(lengths / RATE, len(paths)).tolist(), strict=True))
+    return dict(zip(paths, np.resize(lengths / rate, len(paths)).tolist(), strict=True))
 
 
 def evict(paths: list[str]) -> None:
@@ -84,12 +96,12 @@ def in_forks(function: Callable[[int], None], count: int) -> None:
     assert not any(process.exitcode for process in processes)
 
 
-def _read_speech(folder: Path) -> NDArray[np.int16]:
+def _read_speech(folder: Path, target_rate: int) -> NDArray[np.int16]:
     pieces: list[NDArray[np.float64]] = []
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() in (".flac", ".wav") and not path.name.startswith("."):
             samples, rate = soundfile.read(path, _MAX_SPEECH_SAMPLES, always_2d=True)
-            pieces.append(scipy.signal.resample_poly(samples.mean(axis=1), RATE, rate))
+            pieces.append(scipy.signal.resample_poly(samples.mean(axis=1), target_rate, rate))
         if sum(map(len, pieces)) >= _MAX_SPEECH_SAMPLES:
             break
     if not pieces:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import distmfcc
-from benchmarks.corpus import RATE, build_corpus
-from benchmarks.peers import torchaudio_mfcc
+from benchmarks.corpus import RATE, Work, build_corpus
+from benchmarks.peers import torchaudio_features
 from benchmarks.resident import median_seconds
 from benchmarks.whole_job import time_command
 
@@ -21,15 +21,18 @@ _STORE_HOURS = 3
 def compare(speech: Path, work: Path, devices: list[str]) -> None:
     rows = {}
     clip = np.random.default_rng(0).uniform(-1, 1, 4 * RATE).astype(np.float32)
+    clips = [np.resize(clip, length) for length in range(RATE, 17 * RATE, RATE // 4)]
     with tempfile.TemporaryDirectory(dir=work) as folder:
         small, larger = Path(folder, "small"), Path(folder, "larger")
         build_corpus(speech, small, _TEN_CLIPS_HOURS)
         build_corpus(speech, larger, _STORE_HOURS)
         for device in devices:
             name, scratch = device.upper(), Path(folder, device)
-            rows[f"The command, 10 clips, {name}"] = time_command(small, scratch, device)
+            rows[f"The command, 10 clips, {name}"] = time_command(small, scratch, device, Work())
             extract = partial(distmfcc.extract, clip, RATE, device=device)
-            rows[f"`extract`, 4 s, {name}"] = median_seconds(extract, 201)
+            rows[f"`extract`, 4 s, {name}"] = median_seconds(extract, 1001)
+            extract = partial(distmfcc.extract, clips, RATE, device=device)
+            rows[f"`extract`, a list of {len(clips)} clips, {name}"] = median_seconds(extract)
             job = distmfcc.Job(input=larger, output=scratch / "store", cluster={"device": device})
             started = time.perf_counter()
             distmfcc.submit(job).result()
@@ -40,9 +43,16 @@ def compare(speech: Path, work: Path, devices: list[str]) -> None:
     if "gpu" in devices:
         import torch
 
-        mfcc, pinned = torchaudio_mfcc(), torch.from_numpy(clip).pin_memory()
+        mfcc, pinned = torchaudio_features("mfcc-12"), torch.from_numpy(clip).pin_memory()
         rows["torchaudio, 4 s, GPU, host to host"] = median_seconds(
-            lambda: mfcc(pinned.cuda(non_blocking=True)).cpu(), 201
+            lambda: mfcc(pinned.cuda(non_blocking=True)).cpu(), 1001
+        )
+        tensors = [torch.from_numpy(each).cuda() for each in clips]
+        rows[f"`extract`, {len(clips)} tensors on the GPU"] = median_seconds(
+            partial(distmfcc.extract, tensors, RATE), 101
+        )
+        rows["torchaudio, the same, padded"] = median_seconds(
+            lambda: (mfcc(torch.nn.utils.rnn.pad_sequence(tensors, True)), torch.cuda.synchronize())
         )
     print("| Small inputs | ms |\n| --- | --- |")
     print(*(f"| {name} | {seconds * 1e3:,.3f} |" for name, seconds in rows.items()), "", sep="\n")

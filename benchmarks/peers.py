@@ -12,7 +12,9 @@ from typing import Any
 
 import soundfile
 
-from benchmarks.corpus import CORES, RATE, in_forks
+from benchmarks.corpus import CORES, RATE, Work, in_forks
+from distmfcc.dsp.recipe import build_recipe
+from distmfcc.presets import PRESETS
 
 FRAME, HOP, BANDS = 512, 256, 40
 
@@ -22,27 +24,55 @@ _READS_AHEAD = 32
 _FILES_SAMPLED = 2_000
 
 
-def torchaudio_mfcc() -> Any:
-    """The sizes of mfcc-12. It does no pre-emphasis and no normalisation."""
+def torchaudio_features(preset: str) -> Any:
+    """The sizes and stages of a preset, but no pre-emphasis, DC removal, energy or CMVN."""
+    import torch
+    from torchaudio import functional, transforms
+
+    options = PRESETS[preset].options
+    recipe = build_recipe(options, RATE)
+    mel = {
+        "n_fft": recipe.fft_size,
+        "win_length": recipe.framing.length,
+        "hop_length": recipe.framing.hop,
+        "n_mels": len(recipe.mel),
+        "center": recipe.framing.start < 0 and recipe.framing.rule != "lhotse-mid",
+        "window_fn": torch.hamming_window,
+    }
+    has_clamp = recipe.clamp_range is not None
+    if options.kind == "mfcc":
+        count = options.cepstra.first + options.cepstra.count
+        static = transforms.MFCC(RATE, count, log_mels=not has_clamp, melkwargs=mel).cuda()
+    else:
+        bands = transforms.MelSpectrogram(RATE, **mel).cuda()
+
+        def static(samples: Any) -> Any:
+            logs = bands(samples).clamp_(1e-10).log_()
+            return logs.clamp_(logs.amax((-2, -1), keepdim=True) - 18) if has_clamp else logs
+
+    def with_deltas(samples: Any) -> Any:
+        blocks = [static(samples)]
+        for _ in range(options.deltas.order):
+            blocks.append(functional.compute_deltas(blocks[-1]))
+        return torch.cat(blocks, -2)
+
+    return with_deltas if options.deltas.order else static
+
+
+def script(files: list[str], scratch: Path, work: Work) -> float:
+    """DataLoader workers decode, torchaudio computes on the GPU, and one flat file takes it all.
+
+    It resamples there too, with torchaudio's default filter, which is far shorter than soxr's.
+    """
     import torch
     import torchaudio
 
-    mel = {
-        "n_fft": FRAME,
-        "hop_length": HOP,
-        "n_mels": BANDS,
-        "center": False,
-        "window_fn": torch.hamming_window,
-    }
-    return torchaudio.transforms.MFCC(RATE, 13, log_mels=True, melkwargs=mel).cuda()
-
-
-def script(files: list[str], scratch: Path) -> float:
-    """DataLoader workers decode, torchaudio computes on the GPU, and one flat file takes it all."""
-    import torch
-
-    mfcc = torchaudio_mfcc()
-    mfcc(torch.randn(2, RATE, device="cuda"))
+    compute = torchaudio_features(work.preset)
+    framing = build_recipe(PRESETS[work.preset].options, RATE).framing
+    rates = [round(work.rate * speed) for speed in work.speeds]
+    resamplers = [torchaudio.transforms.Resample(rate, RATE).cuda() for rate in rates]
+    for resample in resamplers:
+        compute(resample(torch.randn(2, work.rate, device="cuda")))
     loader = torch.utils.data.DataLoader(
         files,
         batch_size=128,
@@ -53,9 +83,11 @@ def script(files: list[str], scratch: Path) -> float:
     started = time.perf_counter()
     with (scratch / "features").open("wb") as out:
         for batch, lengths in loader:
-            features = mfcc(batch.cuda(non_blocking=True) / 32768).transpose(1, 2).contiguous()
-            for rows, length in zip(features.cpu().numpy(), lengths, strict=True):
-                out.write(rows[: 1 + (length - FRAME) // HOP])
+            samples = batch.cuda(non_blocking=True) / 32768
+            for rate, resample in zip(rates, resamplers, strict=True):
+                features = compute(resample(samples)).transpose(1, 2).contiguous()
+                for rows, length in zip(features.cpu().numpy(), lengths, strict=True):
+                    out.write(rows[: 1 + (length * RATE // rate - framing.length) // framing.hop])
     return time.perf_counter() - started
 
 

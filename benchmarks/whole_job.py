@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,25 +16,32 @@ import psutil
 import soundfile
 
 import distmfcc
+from benchmarks.corpus import RATE, Work
 from tests import oracle
+from tests.support import assert_same_bits, options_of, resampled
 
 _CLIPS_CHECKED = 100
+_LONG_SECONDS = 600
 _WATCH_SECONDS = 0.2
 
 
 def time_command(
-    corpus: Path, scratch: Path, device: str, before: Callable[[], None] = lambda: None
+    corpus: Path, scratch: Path, device: str, work: Work, before: Callable[[], None] = lambda: None
 ) -> float:
     """Default settings, with only the compilers' caches warm. The output is checked afterwards."""
-    distmfcc_command = [sys.executable, "-m", "distmfcc"]
+    scratch.mkdir(exist_ok=True)
+    job_file, output = scratch / "job.yaml", scratch / "features.zarr"
+    job_file.write_text(f"features: {work.preset}\naudio: {{speeds: {list(work.speeds)}}}")
+    command = [sys.executable, "-m", "distmfcc", "submit", str(job_file), "--device", device]
     if device == "gpu":
-        subprocess.run([*distmfcc_command, "doctor"], check=True, stdout=sys.stderr)
+        soundfile.write(scratch / "first.flac", np.zeros(work.rate), work.rate)
+        first = ["--input", str(scratch / "first.flac"), "--output", str(scratch / "first")]
+        subprocess.run([*command, *first], check=True, capture_output=True)
     importlib.import_module("distmfcc.sources.statx")
     before()
-    output = scratch / "features.zarr"
-    options = ["--input", str(corpus), "--output", str(output), "--device", device, "--profile"]
+    options = ["--input", str(corpus), "--output", str(output), "--profile"]
     started = time.perf_counter()
-    process = subprocess.Popen([*distmfcc_command, "submit", *options], stdout=sys.stderr)
+    process = subprocess.Popen([*command, *options], stdout=sys.stderr)
     with ThreadPoolExecutor(1) as watcher:
         peak = watcher.submit(_peak_memory, psutil.Process(process.pid))
         status = process.wait()
@@ -43,7 +50,7 @@ def time_command(
     print(
         f"{seconds:.2f} s; its largest process held {peak.result() / 1e9:.2f} GB", file=sys.stderr
     )
-    _check(corpus, distmfcc.open(output))
+    _check(corpus, distmfcc.open(output), device, work)
     return seconds
 
 
@@ -59,16 +66,36 @@ def _peak_memory(process: psutil.Process) -> int:
     return peak * 1024
 
 
-def _check(corpus: Path, store: distmfcc.Store) -> None:
+def _check(corpus: Path, store: distmfcc.Store, device: str, work: Work) -> None:
+    """A long recording is too much for the oracle, and is compared with its features in one piece."""
     folders = sorted(os.listdir(corpus))
-    assert store.ids == [
-        f"{at}/{name}" for at in folders for name in sorted(os.listdir(corpus / at))
-    ]
-    errors = []
+    files = [f"{at}/{name}" for at in folders for name in sorted(os.listdir(corpus / at))]
+    clips = [(name, speed) for name in files for speed in work.speeds]
+    assert store.ids == [name + f"_sp{speed}" * (speed != 1) for name, speed in clips]
+    errors, is_resampled = [], (work.rate, work.speeds) != (RATE, (1.0,))
+    limits = oracle.RESAMPLED_TOLERANCE if is_resampled else oracle.TOLERANCES[work.preset]
     for position in np.random.default_rng(0).permutation(len(store))[:_CLIPS_CHECKED]:
-        samples, rate = soundfile.read(corpus / store.ids[position], dtype="int16")
-        errors.append(oracle.assert_close(store[position], oracle.features(samples, rate)))
+        name, speed = clips[position]
+        samples, rate = soundfile.read(corpus / name, dtype="int16")
+        if len(samples) > _LONG_SECONDS * rate:
+            with ProcessPoolExecutor(1) as fork:  # this process must not touch CUDA
+                fork.submit(
+                    _check_in_one_piece, store, position, corpus / name, speed, device
+                ).result()
+            return
+        expected = oracle.features(
+            resampled(samples, round(rate * speed)), RATE, options_of(work.preset)
+        )
+        errors.append(oracle.assert_close(store[position], expected, limits))
     largest, relative = np.max(errors, axis=0)
     print(
         f"{len(errors)} clips match the oracle to {largest:.1e} / {relative:.1e}", file=sys.stderr
     )
+
+
+def _check_in_one_piece(
+    store: distmfcc.Store, position: int, path: Path, speed: float, device: str
+) -> None:
+    samples, rate = soundfile.read(path, dtype="int16")
+    assert_same_bits(store[position], store.extractor(device)(samples, rate, speed=speed))
+    print("A long recording has the bits that it gives in one piece", file=sys.stderr)

@@ -71,6 +71,10 @@ TOLERANCES = {
 }
 """What float32 may cost on speech and noise: in any value, and in the Frobenius norm."""
 
+RESAMPLED_TOLERANCE = (0.5, 1e-3)
+"""Against soxr and then the oracle. Two float32 filters differ by 1e-6 of the signal, which is much
+for the bands that resampling has all but emptied."""
+
 
 def to_mel(hz, scale):
     if scale == "htk":

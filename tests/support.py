@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 
 import distmfcc
 from distmfcc.presets import PRESETS
@@ -33,6 +34,14 @@ def speech(samples, start=4000):
 
 def as_float(samples):
     return samples.astype(np.float32) / 32768
+
+
+def resampled(samples, rate, target=RATE):
+    """By soxr in one call, after a second of silence."""
+    if rate == target:
+        return samples
+    floats = as_float(samples) if samples.dtype == np.int16 else samples
+    return soxr.resample(np.pad(floats, (rate, 0)), rate, target, "HQ")[target:]
 
 
 def options_of(preset, changes=None):

@@ -1,7 +1,10 @@
+import pickle
+
 import numpy as np
 import pytest
 
-from distmfcc import JobError, extract
+from distmfcc import Extractor, JobError, extract, extraction, whisper_input
+from distmfcc.engines.base import Capacity
 from tests import oracle
 from tests.support import RATE, as_float, assert_same_bits, speech
 
@@ -36,8 +39,12 @@ def test_no_samples_give_no_frames(device):
         ((np.zeros(999, np.int32), RATE), "scale of int32"),
         ((np.array([0, np.nan]), RATE), "sample 1 is nan"),
         ((np.array([0, np.inf], np.float16), RATE), "sample 1 is inf"),
+        (([np.zeros(9), np.array([0, 1e99])], RATE), "in clip 1, sample 1 is inf"),
+        ((np.zeros(999), 8000, "whisper"), "Add resample_to=16000"),
+        ((np.zeros(999), RATE, {"cmvn_scope": "global"}), r"Use store\.extractor"),
+        ((np.zeros(999), [RATE]), "sample_rate: should be a valid integer"),
         ((np.zeros(999), 16), "sample_rate: .*1000"),
-        ((np.zeros(999), RATE, "mfcc"), "Did you mean mfcc-12"),
+        ((np.zeros(999), RATE, "mfcc12"), "Did you mean mfcc-12"),
         ((np.zeros(999), RATE, {"mel": {"band": 3}}), "features.mel.band: .*Did you mean bands"),
         ((np.zeros(999), RATE, "mfcc-12", "cuda"), "device: .*'gpu'"),
     ],
@@ -45,3 +52,97 @@ def test_no_samples_give_no_frames(device):
 def test_refusals(arguments, message):
     with pytest.raises(JobError, match=message):
         extract(*arguments)
+
+
+def test_a_list_gives_each_clip_the_bits_that_it_gives_alone(device, monkeypatch):
+    monkeypatch.setattr(extraction, "_CAPACITY", Capacity(100_000))
+    clips = [speech(30_001), as_float(speech(9)), speech(0), speech(70_000), as_float(speech(999))]
+    for resample_to in (None, 8000):
+        together = extract(tuple(clips), RATE, "mfcc-39", device, resample_to=resample_to)
+        assert isinstance(together, list)
+        for actual, clip in zip(together, clips, strict=True):
+            assert_same_bits(
+                actual, extract(clip, RATE, "mfcc-39", device, resample_to=resample_to)
+            )
+    assert extract([], RATE, device=device) == []
+
+
+def test_an_extractor_resamples_and_can_be_pickled(device):
+    extractor, clip = Extractor("whisper", RATE, device), speech(9000)
+    expected = extract(clip, 8000, "whisper", device, resample_to=RATE)
+    assert_same_bits(extractor(clip, 8000), expected)
+    assert_same_bits(pickle.loads(pickle.dumps(extractor))(clip, 8000), expected)
+
+
+def test_tensors_on_the_host_come_back_as_tensors(device):
+    torch, clip = pytest.importorskip("torch"), speech(9000)
+    tensors = [torch.from_numpy(clip), torch.from_numpy(clip / 32768).requires_grad_()]
+    for actual in extract(tensors, RATE, device=device):
+        assert_same_bits(actual.numpy(), extract(clip, RATE, device=device))
+    with pytest.raises(JobError, match="clip 1 is of another library"):
+        extract([clip, tensors[0]], RATE)
+
+
+class OnTheGpu:
+    def __init__(self, name):
+        self.library = pytest.importorskip(name)
+        self.is_torch = name == "torch"
+
+    def put(self, array):
+        return self.library.from_numpy(array).cuda() if self.is_torch else self.library.array(array)
+
+    def get(self, array):
+        assert isinstance(array, self.library.Tensor if self.is_torch else self.library.ndarray)
+        assert array.__dlpack_device__() == (2, 0)
+        return array.cpu().numpy() if self.is_torch else array.get()
+
+    def new_stream(self):
+        cuda = self.library.cuda
+        return cuda.stream(cuda.Stream()) if self.is_torch else cuda.Stream(non_blocking=True)
+
+
+@pytest.fixture(params=["cupy", "torch"])
+def arrays(request):
+    return OnTheGpu(request.param)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["mfcc-12", "mfcc-39", "lhotse-fbank", "whisper"])
+def test_arrays_on_the_gpu_stay_there(arrays, preset):
+    long = speech(40_000)
+    parts = [slice(None), slice(1, 9000), slice(7, 7), slice(3, 20_000, 2), slice(5, 40)]
+    for whole in (long, as_float(long), long / 32768):
+        on_gpu = arrays.put(whole)
+        for rate in (RATE, 22_050):
+            results = extract([on_gpu[part] for part in parts], rate, preset, resample_to=RATE)
+            for actual, part in zip(results, parts, strict=True):
+                expected = extract(long[part], rate, preset, resample_to=RATE)
+                assert_same_bits(arrays.get(actual), expected)
+    assert arrays.get(extract(on_gpu[:0], RATE, preset)).shape[0] == 0
+    assert_same_bits(
+        arrays.get(extract(on_gpu, RATE, preset, "cpu")), extract(long, RATE, preset, "cpu")
+    )
+
+
+@pytest.mark.gpu
+def test_the_kernels_wait_their_turn_on_the_callers_stream(arrays):
+    clip = as_float(speech(50_000))
+    expected, source = extract(clip, RATE, "whisper"), arrays.put(clip)
+    busy, samples = arrays.put(np.ones(1 << 27, np.float32)), arrays.put(0 * clip)
+    for _ in range(3):  # the first round compiles and allocates, which waits
+        with arrays.new_stream():
+            for _ in range(100):
+                busy *= 1
+            samples[:] = source
+            actual = whisper_input(extract(samples, RATE, "whisper", check=False))
+            samples[:] = 0
+            assert_same_bits(arrays.get(actual), whisper_input(expected))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["mfcc-12", "whisper", "librosa-mfcc"])
+def test_a_bad_sample_on_the_gpu_is_refused(arrays, preset):
+    clip = as_float(speech(9000))
+    clip[5000] = np.inf
+    with pytest.raises(JobError, match="in clip 1, sample 5,000 is inf"):
+        extract([arrays.put(clip[:4000]), arrays.put(clip)], RATE, preset)

@@ -201,7 +201,7 @@ def test_a_cancelled_job_is_unfinished_and_goes_on_later(audio, output, small_ta
 def test_work_that_is_no_longer_on_disk_is_done_again(audio, output, small_tasks, monkeypatch):
     corpus = write_corpus(audio, 40)
     with monkeypatch.context() as patch:
-        patch.setattr("distmfcc.coordinator._commit", lambda *_: 1 / 0)
+        patch.setattr("distmfcc.tally.Tally.index", lambda *_: 1 / 0)
         with pytest.raises(RunError, match="ZeroDivisionError"):
             run_job(audio, output)
     [first], [second] = output.glob("work/*-0.npz"), output.glob("work/*-1.npz")
@@ -245,7 +245,7 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
     def meeting_engine(*arguments):
         engine = new_engine(*arguments)
         compute = engine.compute
-        engine.compute = lambda batch: (meeting.wait(20), compute(batch))[1]
+        engine.compute = lambda *batch: (meeting.wait(20), compute(*batch))[1]
         return engine
 
     monkeypatch.setattr(worker, "new_engine", meeting_engine)
@@ -261,7 +261,7 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
         ("decode", "distmfcc.audio.decode.Clip.add_to"),
         ("features", "distmfcc.engines.cpu.CpuEngine.compute"),
         ("write", "distmfcc.store.writer.FeatureArray.start_write"),
-        ("finish", "distmfcc.coordinator._commit"),
+        ("finish", "distmfcc.tally.Tally.index"),
     ],
 )
 def test_the_profile_names_the_stage_that_was_held_up(audio, output, monkeypatch, stage, slow):

@@ -46,7 +46,11 @@ def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tup
     metadata = layout.column_metadata(dimension, shape, length, data_type)
     yield layout.METADATA, json.dumps(metadata).encode()
     for number, data in enumerate(chunks):
-        yield f"c/{number}", data + layout.checksum(data)
+        yield _chunk_key(number, len(shape)), data + layout.checksum(data)
+
+
+def _chunk_key(number: int, dimensions: int) -> str:
+    return f"c/{number}" + "/0" * (dimensions - 1)
 
 
 class Column:
@@ -78,7 +82,7 @@ class Column:
         ]
 
     def _read_chunk(self, number: int) -> NDArray[Any]:
-        path = self._folder / f"c/{number}"
+        path = self._folder / _chunk_key(number, 1 + len(self._entry_shape))
         try:
             data = layout.verified(np.frombuffer(path.read_bytes(), np.uint8), path)
         except OSError as error:

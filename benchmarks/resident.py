@@ -96,7 +96,7 @@ def like_flashmel(fft_size: int, length: int, hop: int, bands: int) -> dict[str,
     """Its work, and a logarithm too."""
     sizes = {"spectrum.fft_size": fft_size, "frame.length_samples": length, "mel.bands": bands}
     rest = {"frame.hop_samples": hop, "kind": "log-mel", "log.kind": "ln", "log.top_db": None}
-    return options_of("torchaudio-mfcc", sizes | rest)
+    return dict(options_of("torchaudio-mfcc", sizes | rest))
 
 
 def compare_with_flashmel() -> None:

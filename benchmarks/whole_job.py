@@ -43,31 +43,37 @@ def time_command(
     started = time.perf_counter()
     process = subprocess.Popen([*command, *options], stdout=sys.stderr)
     with ThreadPoolExecutor(1) as watcher:
-        peak = watcher.submit(_peak_memory, psutil.Process(process.pid))
+        peak = watcher.submit(_peak_memory, psutil.Process(process.pid), device)
         status = process.wait()
         seconds = time.perf_counter() - started
     assert status == 0
-    print(
-        f"{seconds:.2f} s; its largest process held {peak.result() / 1e9:.2f} GB", file=sys.stderr
-    )
+    held = "its largest process held {:.2f} GB, and the GPU {:.2f} GB".format(*peak.result())
+    print(f"{seconds:.2f} s; {held}", file=sys.stderr)
     _check(corpus, distmfcc.open(output), device, work)
     return seconds
 
 
-def _peak_memory(process: psutil.Process) -> int:
-    """The most that the command or any process below it has had resident, pinned pages included."""
-    peak = 0
+def _peak_memory(process: psutil.Process, device: str) -> tuple[float, float]:
+    """In GB: the most that any of the command's processes has had resident, and the first GPU."""
+    on_host = on_gpu = 0
+    if device == "gpu":
+        import pynvml
+
+        pynvml.nvmlInit()
+        card = pynvml.nvmlDeviceGetHandleByIndex(0)
     while process.is_running():
         with suppress(psutil.Error, OSError):
             for each in (process, *process.children(recursive=True)):
                 status = Path(f"/proc/{each.pid}/status").read_text()
-                peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+                on_host = max([on_host, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+        if device == "gpu":
+            on_gpu = max(on_gpu, pynvml.nvmlDeviceGetMemoryInfo(card).used)
         time.sleep(_WATCH_SECONDS)
-    return peak * 1024
+    return on_host * 1024 / 1e9, on_gpu / 1e9
 
 
 def _check(corpus: Path, store: distmfcc.Store, device: str, work: Work) -> None:
-    """A long recording is too much for the oracle, and is compared with its features in one piece."""
+    """A long recording is too much for the oracle, so it is computed again in one piece."""
     folders = sorted(os.listdir(corpus))
     files = [f"{at}/{name}" for at in folders for name in sorted(os.listdir(corpus / at))]
     clips = [(name, speed) for name in files for speed in work.speeds]

@@ -1,6 +1,7 @@
 """NumPy, CuPy and PyTorch arrays behind one face. Only the caller's library is loaded."""
 
 import sys
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from distmfcc.errors import JobError
 
 _DLPACK_CUDA = 2
+_USUAL_DTYPES = np.dtype("<f4"), np.dtype("<i2")
 
 
 class Kind:
@@ -17,14 +19,14 @@ class Kind:
     gpu: int | None = None
     """The number of the device that holds them."""
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Kind) and (type(self), self.gpu) == (type(other), other.gpu)
-
-    def __hash__(self) -> int:
-        return hash(self.gpu)
+    def holds(self, array: Any) -> bool:
+        other = kind_of(array)
+        return (type(other), other.gpu) == (type(self), self.gpu)
 
     def samples(self, given: Any) -> Any:
         """Contiguous int16 or float32, copied only if it is not that already."""
+        if type(given) is np.ndarray and given.dtype in _USUAL_DTYPES and given.ndim == 1:
+            return given if given.flags.c_contiguous and given.flags.aligned else given.copy()
         try:
             array = np.asarray(given)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -33,6 +35,9 @@ class Kind:
         _check_form(array, is_short or array.dtype.kind == "f")
         with np.errstate(over="ignore"):  # reported as a bad sample
             return np.require(array, "<i2" if is_short else "<f4", ["C", "A"])
+
+    def split(self, rows: Any, lengths: list[int]) -> list[Any]:
+        return [rows[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array)
@@ -60,10 +65,16 @@ class _Torch(Kind):
         self._torch, self._device = sys.modules["torch"], device
         self.gpu = device.index if device.type == "cuda" else None
 
+    def holds(self, array: Any) -> bool:
+        return isinstance(array, self._torch.Tensor) and array.device == self._device
+
     def samples(self, given: Any) -> Any:
-        is_short = given.dtype == self._torch.int16
-        _check_form(given, is_short or given.is_floating_point())
-        return (given if is_short else given.detach().float()).resolve_neg().contiguous()
+        is_usual = given.dtype in (self._torch.int16, self._torch.float32)
+        _check_form(given, is_usual or given.is_floating_point())
+        return (given if is_usual else given.detach().float()).contiguous()
+
+    def split(self, rows: Any, lengths: list[int]) -> list[Any]:
+        return list(rows.split(lengths))
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.numpy(force=True))

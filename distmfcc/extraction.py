@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -12,16 +11,16 @@ from pydantic import ValidationError
 
 from distmfcc import presets
 from distmfcc.arrays import Kind, kind_of
-from distmfcc.audio.batch import back_to_back, runs_within
 from distmfcc.audio.samples import find_bad_sample
 from distmfcc.dsp import moments
 from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.dsp.resampling import rate_at_speed
-from distmfcc.engines.base import Capacity, Engine, Features, Want, work_of
+from distmfcc.engines.base import Capacity, Engine
 from distmfcc.engines.factory import new_engine
 from distmfcc.engines.gpu.detect import choose_device
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.engines.host_arrays import HostArrays
 from distmfcc.errors import JobError
 from distmfcc.options import FeatureOptions, SampleRate, Speed
 from distmfcc.validation import Options, problems
@@ -98,8 +97,8 @@ class Extractor:
 
         if kind.gpu is None or self._setup.device == "cpu":
             on_host = [kind.to_numpy(each) for each in arrays]
-            _refuse_bad_samples(on_host, is_list)
-            rows, sums = self._compute_from_host(on_host, rate, seeds, needs_sums)
+            refuse = functools.partial(_refuse_bad_samples, on_host, is_list)
+            rows, sums = self._for_host_arrays.compute(on_host, rate, seeds, needs_sums, refuse)
             out = kind.from_numpy(rows)
         else:
             needs_check = check and any(each.itemsize > 2 for each in arrays)
@@ -115,8 +114,8 @@ class Extractor:
             out *= kind.from_numpy(normaliser[1].copy())
         if not is_list:
             return out
-        frames = self._recipe.frames(np.array(list(map(len, arrays))), np.array(rate)).tolist()
-        return [out[start:end] for start, end in pairwise(accumulate(frames, initial=0))]
+        lengths = np.array([each.shape[0] for each in arrays])
+        return kind.split(out, self._recipe.frames(lengths, np.array(rate)).tolist())
 
     def _stored_normaliser(self, speaker: str | None) -> Normaliser | None:
         scope = self._setup.features.cmvn_scope
@@ -127,19 +126,9 @@ class Extractor:
             )
         return (self._statistics or {}).get(speaker or "" if scope == "speaker" else "")
 
-    def _compute_from_host(
-        self, arrays: list[NDArray[Any]], rate: int, seeds: list[int], with_sums: bool
-    ) -> Features:
-        engine, want = self._engine_on(None), Want.ROWS_AND_SUMS if with_sums else Want.ROWS
-        if len(arrays) == 1:
-            return engine.compute(*back_to_back(arrays, rate, seeds), want)
-        samples, sizes = np.array([(len(each), each.nbytes) for each in arrays]).T
-        work = work_of(self._recipe, samples, np.array(rate))
-        runs = runs_within((sizes, _CAPACITY.size), (work, _CAPACITY.work))
-        parts = [engine.compute(*back_to_back(arrays[at], rate, seeds[at]), want) for at, _ in runs]
-        sums = [part.sums for part in parts if part.sums is not None]
-        rows = np.concatenate([part.rows for part in parts]) if parts[1:] else parts[0].rows
-        return Features(rows, np.concatenate(sums) if sums else None)
+    @functools.cached_property
+    def _for_host_arrays(self) -> HostArrays:
+        return HostArrays(self._engine_on(None), self._recipe, _CAPACITY)
 
     def _compute_in_place(
         self, kind: Kind, arrays: list[Any], rate: int, seeds: list[int], with_sums: bool
@@ -156,7 +145,7 @@ class Extractor:
         if gpu not in self._engines:
             device, unused_gpu = choose_device(self._setup.device if gpu is None else "gpu")
             if unused_gpu:
-                warnings.warn(f"Using the CPU. {unused_gpu}", stacklevel=4)
+                warnings.warn(f"Using the CPU. {unused_gpu}", stacklevel=6)
             self._engines[gpu] = new_engine(
                 device, self._recipe, _CAPACITY, _STREAMS, device_id=gpu, sleeps=False
             )
@@ -211,8 +200,10 @@ def _rate_of(sample_rate: int, speed: float) -> int:
 
 def _remembered(function: Any, *arguments: Any) -> Any:
     """Arguments that cannot be hashed go past the cache, to be judged like any others."""
-    can_hash = all(type(each).__hash__ for each in arguments)
-    return (function if can_hash else function.__wrapped__)(*arguments)
+    try:
+        return function(*arguments)
+    except TypeError:
+        return function.__wrapped__(*arguments)
 
 
 def _valid(model: type[_Model], **values: Any) -> _Model:
@@ -232,7 +223,7 @@ def _is_list_of_clips(samples: Any) -> bool:
 def _kind_of_all(clips: Sequence[Any]) -> Kind:
     kind = kind_of(clips[0])
     for number, clip in enumerate(clips[1:], 1):
-        if kind_of(clip) != kind:
+        if not kind.holds(clip):
             raise JobError(
                 f"samples: clip {number} is of another library or device than clip 0. "
                 "Pass clips of one kind."

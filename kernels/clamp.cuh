@@ -39,42 +39,64 @@ clamp_bands(float* __restrict__ rows, const float* __restrict__ peaks,
   }
 }
 
-// The clamp and then the DCT. One block per chunk, which takes DCT_FRAMES rows at a time.
+// Brings bands FIRST_BAND on of all a chunk's frames into shared memory, clamped.
+template <int FIRST_BAND>
+__device__ __forceinline__ void stage_bands(const float* __restrict__ raw, int frames, float least) {
+  constexpr int FRAMES_AT_ONCE = THREADS / BANDS_AT_ONCE;
+  const int band = threadIdx.x % BANDS_AT_ONCE, first = threadIdx.x / BANDS_AT_ONCE;
+  const int end = FIRST_BAND + band < BANDS ? frames : 0;
+  raw += first * RAW_DIMS + HAS_ENERGY + FIRST_BAND + band;
+  __syncthreads();  // the last bands have been read
+#pragma unroll 16
+  for (int frame = 0; frame < CHUNK_FRAMES; frame += FRAMES_AT_ONCE) {
+    const float value = first + frame < end ? raw[frame * RAW_DIMS] : 0;
+    shared.bands[first + frame][band] = raised(value, least);
+  }
+  __syncthreads();
+}
+
+// Adds to coefficients FIRST to FIRST + COUNT - 1 of a thread's frame.
+template <int FIRST, int COUNT, int FIRST_BAND = 0>
+__device__ __forceinline__ void add_bands(float* sums, const float* __restrict__ raw, int frames,
+                                          float least) {
+  constexpr int AT_ONCE = BANDS - FIRST_BAND < BANDS_AT_ONCE ? BANDS - FIRST_BAND : BANDS_AT_ONCE;
+  stage_bands<FIRST_BAND>(raw, frames, least);
+  add_cepstra<FIRST, COUNT, FIRST_BAND, AT_ONCE>(sums, shared.bands[threadIdx.x]);
+  if constexpr (FIRST_BAND + AT_ONCE < BANDS) {
+    add_bands<FIRST, COUNT, FIRST_BAND + AT_ONCE>(sums, raw, frames, least);
+  }
+}
+
+// As many coefficients at a time as the registers hold.
+template <int FIRST = 0>
+__device__ __forceinline__ void clamped_cepstra(float* __restrict__ out,
+                                                const float* __restrict__ raw, int frames,
+                                                float least) {
+  if constexpr (CLAMPS && HAS_DCT && FIRST < CEPSTRA) {
+    constexpr int COUNT = CEPSTRA - FIRST < 40 ? CEPSTRA - FIRST : 40;
+    float sums[COUNT] = {};
+    add_bands<FIRST, COUNT>(sums, raw, frames, least);
+    if (threadIdx.x < frames) store_sums<FIRST, COUNT>(out + threadIdx.x * STATIC_DIMS, sums);
+    clamped_cepstra<FIRST + COUNT>(out, raw, frames, least);
+  }
+}
+
+// The clamp and then the DCT. One block per chunk, one thread per frame.
+//
+// The weights are part of the instructions, which outgrow their cache. So all warps run the same.
 //
 //   out    [rows in the batch][STATIC_DIMS]  every element written once
 //   raw    [rows in the batch][RAW_DIMS]
 //   peaks  [clips]
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
 clamp_to_cepstra(float* __restrict__ out, const float* __restrict__ raw,
                  const float* __restrict__ peaks, const long long* __restrict__ bounds,
                  long long clips) {
-  if constexpr (CLAMPS && HAS_DCT) {
-    constexpr int STEPS = (DCT_FRAMES * RAW_DIMS + THREADS - 1) / THREADS;
-    const Chunk chunk(bounds, clips);
-    const float least = peaks[chunk.clip] - CLAMP_RANGE;
-    for (int done = 0; done < chunk.frames; done += DCT_FRAMES) {
-      const int frames = min(chunk.frames - done, DCT_FRAMES);
-      const float* in = raw + (chunk.first_row() + done) * RAW_DIMS;
-      float* rows = out + (chunk.first_row() + done) * STATIC_DIMS;
-      float values[STEPS];
-#pragma unroll
-      for (int step = 0; step < STEPS; ++step) {
-        const int i = step * THREADS + threadIdx.x;
-        values[step] = i < frames * RAW_DIMS ? in[i] : 0;
-      }
-      __syncthreads();  // the last rows have been read
-#pragma unroll
-      for (int step = 0; step < STEPS; ++step) {
-        const unsigned i = step * THREADS + threadIdx.x, frame = i / RAW_DIMS, column = i % RAW_DIMS;
-        if (frame >= frames) break;
-        if (HAS_ENERGY && column == 0) {
-          rows[frame * STATIC_DIMS] = values[step];
-        } else {
-          shared.log_mel[frame].bands[column - HAS_ENERGY] = raised(values[step], least);
-        }
-      }
-      __syncthreads();
-      store_cepstra(rows, shared.log_mel, frames);
-    }
+  static_assert(THREADS == CHUNK_FRAMES);
+  const Chunk chunk(bounds, clips);
+  out += chunk.first_row() * STATIC_DIMS, raw += chunk.first_row() * RAW_DIMS;
+  if (HAS_ENERGY && threadIdx.x < chunk.frames) {
+    out[threadIdx.x * STATIC_DIMS] = raw[threadIdx.x * RAW_DIMS];
   }
+  clamped_cepstra(out, raw, chunk.frames, peaks[chunk.clip] - CLAMP_RANGE);
 }

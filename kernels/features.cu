@@ -54,15 +54,18 @@ __device__ __forceinline__ void raise_to(float* peak, float value) {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 features(float* __restrict__ out, float* peaks, const unsigned char* __restrict__ batch,
          const unsigned char* __restrict__ prepared, const Tile* __restrict__ tiles,
-         const float4* __restrict__ window, const float4* __restrict__ middle_twiddles,
-         const float4* __restrict__ last_twiddles, const float4* __restrict__ turns,
-         const MelRun* __restrict__ mel_runs, const float4* __restrict__ mel_quads) {
-  const Tile tile = tiles[blockIdx.x];
+         const float4* __restrict__ window, const float4* __restrict__ short_window,
+         const float4* __restrict__ middle_twiddles, const float4* __restrict__ last_twiddles,
+         const float4* __restrict__ turns, const MelRun* __restrict__ mel_runs,
+         const float4* __restrict__ mel_quads) {
+  const Tile tile = tiles[blockIdx.x], later = tiles[min(blockIdx.x + TILES_AHEAD, gridDim.x - 1)];
   stage_tile(shared.samples, batch, prepared, tile);
+  prefetch(batch, prepared, later);
   __syncthreads();
 
   auto& bands = shared.bands;
   Share<FIRST_RADIX> first;
+  if (tile.encoding == INT16) window = short_window;
   cut_frames(first, shared.dc, shared.energy, shared.samples, window);
   real_spectra(bands.spectrum, shared.points, first, middle_twiddles, last_twiddles, turns);
   clear_spare_bins(bands.spectrum);
@@ -82,7 +85,9 @@ features(float* __restrict__ out, float* peaks, const unsigned char* __restrict_
   // The last warp has the least else to do.
   const int from_end = THREADS - 1 - threadIdx.x;
   if (HAS_ENERGY && from_end < tile.frames) {
-    rows[from_end * RAW_DIMS] = logf(floored(shared.energy.total(from_end) * ENERGY_GAIN));
+    const float unit = RAW_ENERGY && tile.encoding == INT16 ? UNIT<short> : 1;
+    const float energy = shared.energy.total(from_end) * (ENERGY_GAIN * unit * unit);
+    rows[from_end * RAW_DIMS] = logf(floored(energy));
   }
   if (CLAMPS && from_end == 0) {
     float largest = LOWEST;

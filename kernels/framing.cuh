@@ -29,7 +29,8 @@ __device__ __forceinline__ float2 pair_of(const Samples& samples, int frame, uns
 __device__ __forceinline__ float sample_before(const Samples& samples, int frame, unsigned b, int j) {
   const bool is_first = j == 0 && b == 0;
   if constexpr (HOP % 2) return (&samples[0].x)[frame * HOP + j * STEP + 2 * b - !is_first];
-  const bool follows_gap = (j * FIRST_BUTTERFLIES + b) % HOP_PAIRS == 0;
+  const unsigned to_gap = (HOP_PAIRS - j * FIRST_BUTTERFLIES % HOP_PAIRS) % HOP_PAIRS;
+  const bool follows_gap = to_gap < FIRST_BUTTERFLIES && b % HOP_PAIRS == to_gap;
   const float* at = &(samples + frame * (HOP_PAIRS + GAP))[pair_place<FIRST_BUTTERFLIES>(j, b)].x;
   return at[is_first ? 0 : follows_gap ? -1 - 2 * GAP : -1];
 }
@@ -49,7 +50,8 @@ __device__ __forceinline__ float sum_in_frame(const float2* z, unsigned b, Term 
 
 // The inputs of a thread's butterflies in the first pass. Every thread of the block must call it.
 //
-//   window  [FIRST_RADIX][FIRST_BUTTERFLIES] pairs, zero past the frame's end
+//   window  [FIRST_RADIX][FIRST_BUTTERFLIES] pairs, zero past the frame's end, and scaled to suit
+//           the samples' encoding
 __device__ __forceinline__ void cut_frames(Share<FIRST_RADIX>& share, DcParts& dc,
                                            EnergyParts& energy, const Samples& samples,
                                            const float4* __restrict__ window) {

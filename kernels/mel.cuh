@@ -33,7 +33,8 @@ __device__ __forceinline__ float floored(float energy) {
 }
 
 // Four threads share a filter, each with a quarter of the frames, so a weight is loaded once for
-// up to four products. The runs come longest first, which keeps the threads of a warp in step.
+// up to four products. The runs come longest first, which keeps the threads of a warp in step,
+// and the warps take turns at the longest of a round.
 //
 // Returns the largest value that this thread has found in the first `frames` frames.
 __device__ __forceinline__ float log_mel(LogMelRow* out, const Spectrum& spectrum, int frames,
@@ -43,8 +44,12 @@ __device__ __forceinline__ float log_mel(LogMelRow* out, const Spectrum& spectru
   struct alignas(4 * WIDTH) Frames {
     float at[WIDTH];
   };
+  constexpr int ROUNDS = (BANDS * SHARES + THREADS - 1) / THREADS;
   float peak = LOWEST;
-  for (unsigned item = threadIdx.x; item < BANDS * SHARES; item += THREADS) {
+#pragma unroll(ROUNDS <= 4 ? ROUNDS : 1)
+  for (int round = 0; round < ROUNDS; ++round) {
+    const unsigned item = round * THREADS + (round % 2 ? THREADS - 1 - threadIdx.x : threadIdx.x);
+    if (item >= BANDS * SHARES) break;
     const MelRun run = runs[item / SHARES];
     const int first_frame = item % SHARES * WIDTH;
     float sums[WIDTH] = {};

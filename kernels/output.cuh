@@ -2,38 +2,42 @@
 //
 // With HAS_ENERGY, column 0 of a row is the energy's, and is left alone here.
 
-constexpr int CEPSTRA = STATIC_DIMS - HAS_ENERGY;
-constexpr float LOWEST = -3e38f;
+[[maybe_unused]] constexpr int CEPSTRA = STATIC_DIMS - HAS_ENERGY;
 
 // Rows an odd number of 16-byte words long put the same bands of all frames in different banks.
 struct alignas(16) LogMelRow {
   float bands[((BANDS + 3) / 4 | 1) * 4];
 };
 
-// Coefficients FIRST to FIRST + 3 of one frame.
+// Adds BAND_COUNT bands of one frame, from FIRST_BAND on, to COUNT coefficients from FIRST on.
 //
 // The host puts DCT[CEPSTRA][BANDS] in the source. Unrolled, its weights become part of the
 // instructions and cost no loads; a very large table stays a loop.
-template <int FIRST>
-__device__ __forceinline__ void store_four_cepstra(float* __restrict__ row, const LogMelRow& in) {
-  constexpr int COUNT = CEPSTRA - FIRST < 4 ? CEPSTRA - FIRST : 4;
-  float sums[4] = {};
-#pragma unroll(CEPSTRA * BANDS <= 8192 ? BANDS : 4)
-  for (int band = 0; band < BANDS; ++band) {
+template <int FIRST, int COUNT, int FIRST_BAND, int BAND_COUNT>
+__device__ __forceinline__ void add_cepstra(float* sums, const float* bands) {
+#pragma unroll(CEPSTRA * BANDS <= 8192 ? BAND_COUNT : 2)
+  for (int band = 0; band < BAND_COUNT; ++band) {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
-      sums[i] = fmaf(DCT[(FIRST + i) * BANDS + band], in.bands[band], sums[i]);
+      sums[i] = fmaf(DCT[(FIRST + i) * BANDS + FIRST_BAND + band], bands[band], sums[i]);
     }
   }
+}
+
+template <int FIRST, int COUNT>
+__device__ __forceinline__ void store_sums(float* __restrict__ row, const float* sums) {
   if constexpr (CEPSTRA % 4 == 0 && !HAS_ENERGY) {
-    *reinterpret_cast<float4*>(row + FIRST) = {sums[0], sums[1], sums[2], sums[3]};
+#pragma unroll
+    for (int i = 0; i < COUNT; i += 4) {
+      *reinterpret_cast<float4*>(row + FIRST + i) = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+    }
   } else {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) row[HAS_ENERGY + FIRST + i] = sums[i];
   }
 }
 
-// The warps take groups of four coefficients in turn, with one lane for each of up to 32 frames.
+// The warps take groups of four coefficients in turn, with one lane for each frame.
 template <int FIRST = 0>
 __device__ __forceinline__ void store_cepstra(float* __restrict__ out, const LogMelRow* log_mel,
                                               int frames) {
@@ -42,7 +46,10 @@ __device__ __forceinline__ void store_cepstra(float* __restrict__ out, const Log
   if (frame >= frames) return;
   if constexpr (HAS_DCT && FIRST < CEPSTRA) {
     if (warp == FIRST / 4 % WARPS) {
-      store_four_cepstra<FIRST>(out + frame * STATIC_DIMS, log_mel[frame]);
+      constexpr int COUNT = CEPSTRA - FIRST < 4 ? CEPSTRA - FIRST : 4;
+      float sums[COUNT] = {};
+      add_cepstra<FIRST, COUNT, 0, BANDS>(sums, log_mel[frame].bands);
+      store_sums<FIRST, COUNT>(out + frame * STATIC_DIMS, sums);
     }
     store_cepstra<FIRST + 4>(out, log_mel, frames);
   }

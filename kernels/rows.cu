@@ -13,14 +13,14 @@ struct Chunk {
   long long clip;
   long long clip_row, clip_frames;
   long long first_frame;  // in its clip
-  int frames;
+  int frames;             // 0 in a spare chunk
 
   __device__ Chunk(const long long* __restrict__ bounds, long long clips) {
     const long long* chunk_bounds = bounds + clips + 1;
     clip = owner_of(blockIdx.x, chunk_bounds, clips);
     clip_row = bounds[clip], clip_frames = bounds[clip + 1] - clip_row;
     first_frame = (blockIdx.x - chunk_bounds[clip]) * CHUNK_FRAMES;
-    frames = min(clip_frames - first_frame, (long long)CHUNK_FRAMES);
+    frames = min(max(clip_frames - first_frame, 0LL), (long long)CHUNK_FRAMES);
   }
 
   __device__ long long first_row() const { return clip_row + first_frame; }
@@ -36,10 +36,11 @@ struct Columns {
   __device__ bool is_idle() const { return first_frame >= ROWS_AT_ONCE; }
 };
 
-constexpr int DCT_FRAMES = 32;
+constexpr int BANDS_AT_ONCE = 32;
 
 union Shared {
-  LogMelRow log_mel[CLAMPS && HAS_DCT ? DCT_FRAMES : 1];
+  // An odd number of 16-byte words in a row puts the frames of a warp in different banks.
+  alignas(16) float bands[CLAMPS && HAS_DCT ? CHUNK_FRAMES : 1][BANDS_AT_ONCE + 4];
   double sums[2][THREADS];
 };
 __shared__ Shared shared;

@@ -1,4 +1,4 @@
-// Brings a tile's samples into shared memory, with the signal's pre-emphasis.
+// Brings a tile's samples into shared memory, with the signal's pre-emphasis, on their own scale.
 //
 // Frames overlap, so each sample is converted once. Clip ends are handled here and nowhere else.
 
@@ -68,8 +68,8 @@ __device__ __forceinline__ void stage(Samples& samples, const Sample* __restrict
 #pragma unroll
   for (int step = 0; step < STEPS; ++step) {
     const float even = pairs[step].even, odd = pairs[step].odd;
-    const float2 pair = {has(step, 0) ? emphasised(even, before[step]) * UNIT<Sample> : 0,
-                         has(step, 1) ? emphasised(odd, even) * UNIT<Sample> : 0};
+    const float2 pair = {has(step, 0) ? emphasised(even, before[step]) : 0,
+                         has(step, 1) ? emphasised(odd, even) : 0};
     if (wanted(step)) samples[pair_place<THREADS>(step, threadIdx.x)] = pair;
   }
 }
@@ -86,8 +86,8 @@ __device__ __forceinline__ void mirror_ends(Samples& samples, const Sample* __re
       if (source >= extent) source = period - MIRRORS_END_SAMPLE - source;
       if (source >= count) continue;
       const Sample* at = in + (source - tile.samples_before);
-      const float value = emphasised(at[0], SIGNAL_PREEMPHASIS && source ? at[-1] : 0);
-      (&samples[pair_place(i / 2)].x)[i % 2] = value * UNIT<Sample>;
+      const Sample previous = SIGNAL_PREEMPHASIS && source ? at[-1] : 0;
+      (&samples[pair_place(i / 2)].x)[i % 2] = emphasised(at[0], previous);
     }
   };
   const int needed = (tile.frames - 1) * HOP + FRAME_LENGTH;
@@ -116,4 +116,18 @@ __device__ __forceinline__ void stage_tile(Samples& samples, const unsigned char
   } else {
     stage_as<float>(samples, (tile.encoding == PREPARED ? prepared : batch) + tile.offset, tile);
   }
+}
+
+// Asks the L2 cache for the samples of a tile whose block starts a little later.
+constexpr unsigned TILES_AHEAD = 256;
+
+__device__ __forceinline__ void prefetch(const unsigned char* batch, const unsigned char* prepared,
+                                         const Tile& tile) {
+#ifdef __CUDA_ARCH__
+  constexpr int LINE_BYTES = 128;
+  const int width = tile.encoding == INT16 ? sizeof(short) : sizeof(float);
+  const int start = threadIdx.x * LINE_BYTES, end = min(tile.samples_left, TILE_FRAMES * HOP) * width;
+  const unsigned char* at = (tile.encoding == PREPARED ? prepared : batch) + tile.offset + start;
+  if (tile.samples_before >= 0 && start < end) asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+#endif
 }

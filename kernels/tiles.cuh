@@ -11,6 +11,8 @@ struct alignas(16) Tile {
   int clip;
 };
 
+constexpr float LOWEST = -3e38f;
+
 // Cuts every clip into tiles, so that the host's work grows with clips and not with frames.
 //
 // One block per clip, one thread per tile.
@@ -19,7 +21,7 @@ struct alignas(16) Tile {
 //   peaks        [gridDim.x]           set to below any logarithm
 //   clips        [gridDim.x]
 //   row_bounds   [gridDim.x + 1]       where each clip's rows start, and where the last one's end
-//   tile_bounds  [gridDim.x + 1]       the same for its tiles
+//   tile_bounds  [gridDim.x + 1]       the same for its tiles. Spare ones get no frames
 extern "C" __global__ void plan_tiles(Tile* __restrict__ tiles, float* __restrict__ peaks,
                                       const Clip* __restrict__ clips,
                                       const long long* __restrict__ row_bounds,
@@ -29,14 +31,15 @@ extern "C" __global__ void plan_tiles(Tile* __restrict__ tiles, float* __restric
   const long long first_row = row_bounds[blockIdx.x], rows = row_bounds[blockIdx.x + 1] - first_row;
   const int sample_bytes = clip.encoding == INT16 ? sizeof(short) : sizeof(float);
   if (threadIdx.x == 0) peaks[blockIdx.x] = LOWEST;
-  for (long long i = threadIdx.x; i * TILE_FRAMES < rows; i += blockDim.x) {
+  const long long count = tile_bounds[blockIdx.x + 1] - tile_bounds[blockIdx.x];
+  for (long long i = threadIdx.x; i < count; i += blockDim.x) {
     const long long frame = i * TILE_FRAMES, start = FRAME_START + frame * HOP;
     Tile tile;
     tile.offset = clip.offset + start * sample_bytes;
     tile.first_row = first_row + frame;
     tile.samples_before = min(start, FAR);
     tile.samples_left = min(clip.samples - start, FAR);
-    tile.frames = min(rows - frame, (long long)TILE_FRAMES);
+    tile.frames = min(max(rows - frame, 0LL), (long long)TILE_FRAMES);
     tile.encoding = clip.encoding;
     tile.clip = blockIdx.x;
     tiles[tile_bounds[blockIdx.x] + i] = tile;

@@ -9,6 +9,7 @@ import soundfile
 from distmfcc.dsp.dither import gaussian_noise, seed_of
 from distmfcc.dsp.geometry import FFT_SIZES
 from distmfcc.engines.base import Want
+from distmfcc.engines.gpu.replay import Replays
 from distmfcc.presets import PRESETS
 from tests import oracle
 from tests.bench import Bench, assert_match_oracle
@@ -205,6 +206,17 @@ def test_dither_is_gaussian_and_follows_the_seed(new_bench):
     oracle.assert_close(first, expected, oracle.TOLERANCES["kaldi-fbank"])
     assert_same_bits(again, first)
     assert np.abs(other - first).mean() > 0.1
+
+
+@pytest.mark.parametrize("place", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("preset", ["mfcc-12", "mfcc-39", "torchaudio-mfcc"])
+def test_a_replayed_clip_has_the_bits_that_it_has_in_a_batch(request, place, preset):
+    place = request.getfixturevalue("host_device") if place == "host" else place
+    bench = Bench.on(place, options_of(preset))
+    replays = Replays(bench.engine, bench.recipe)
+    clips = [*map(speech, (9000, 8193, 0, 1, 65_537, 9001)), as_float(speech(8999, start=99))]
+    for clip, expected in zip(clips, bench.features(*clips), strict=True):
+        assert_same_bits(replays.compute(clip, lambda: None), expected)
 
 
 def test_sums_are_those_of_the_rows(new_bench):

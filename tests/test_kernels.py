@@ -74,7 +74,7 @@ def test_the_default_kernel_keeps_its_arrays_in_registers():
 
 PLANTED_BUGS = {
     "a read past the clip": ("+ i < count", "+ i <= count", "AddressSan"),
-    "a write past the rows": ("if (frame >= frames)", "if (frame >= TILE_FRAMES)", "AddressSan"),
+    "a write past the rows": ("if (frame >= frames)", "if (frame >= 16)", "AddressSan"),
     "a missing barrier": ("__syncthreads();  // the spectrum", "//", "<= 0.02"),
     "unwritten shared memory": ("if (wanted(step)) samples", "if (step) samples", r"\(nan\)"),
 }

@@ -44,20 +44,22 @@ def clip_table(arrays: Sequence[Any], rate: int, seeds: Sequence[int]) -> Clips:
     """Of contiguous int16 or float32 samples, as they would lie back to back."""
     rows, offset = [], 0
     for array, seed in zip(arrays, seeds, strict=True):
-        size = len(array) * array.itemsize
-        rows.append((offset, size, len(array), Encoding.of(array), rate, seed))
+        samples = array.shape[0]
+        size = samples * array.itemsize
+        rows.append((offset, size, samples, Encoding.of(array), rate, seed))
         offset += aligned(size)
     return np.array(rows, CLIP_COLUMNS)
 
 
 def back_to_back(
-    arrays: Sequence[NDArray[Any]], rate: int, seeds: Sequence[int]
+    arrays: Sequence[NDArray[Any]], rate: int, seeds: Sequence[int], buffer: Any = None
 ) -> tuple[NDArray[np.uint8], Clips]:
-    """A batch of such samples. A single clip is not copied."""
+    """A batch of such samples, in `buffer` if one is given. A single clip is not copied."""
     clips = clip_table(arrays, rate, seeds)
     if len(arrays) == 1:
         return arrays[0].view(np.uint8), clips
-    data = np.empty(clips["offset"][-1] + clips["size"][-1], np.uint8)
+    size = clips["offset"][-1] + clips["size"][-1]
+    data = np.empty(size, np.uint8) if buffer is None else buffer[:size]
     for array, offset in zip(arrays, clips["offset"].tolist(), strict=True):
         data[offset : offset + array.nbytes] = array.view(np.uint8)
     return data, clips

@@ -17,10 +17,8 @@ Rows = NDArray[np.float32]
 
 FEATURE_BYTES = np.dtype(np.float32).itemsize
 
-_ROOM_TO_WORK = 2
-_ROOM_TO_DECODE_AND_WORK = 3.75  # FLAC speech decodes to about twice its size
-_COPIES_OF_ROWS = 4  # raw, static, normalised and with deltas
-_ROWS_FOR_SUMS = 2  # a clip's take as much as four rows, twice over
+_ROOM_TO_WORK = 3.75  # FLAC speech decodes to about twice its size, and mfcc-12 adds 1.4
+_COPIES_OF_ROWS = 8  # up to four stages on a GPU, and as many copies on their way to the disk
 
 
 @dataclass(frozen=True)
@@ -30,20 +28,16 @@ class Capacity:
     size: int
 
     @property
-    def samples_and_work(self) -> int:
-        """What a batch of files may become on the GPU, in one go."""
-        return int(self.size * _ROOM_TO_DECODE_AND_WORK)
-
-    @property
     def work(self) -> int:
-        return self.size * _ROOM_TO_WORK
+        """Samples that are decoded on the GPU count towards it too."""
+        return int(self.size * _ROOM_TO_WORK)
 
 
 def work_of(recipe: Recipe, samples: Count, rate: Count) -> Count:
     """The bytes that an engine needs for a clip besides its samples, or for each of many."""
     resampled = resampled_length(samples, rate, recipe.sample_rate)
     prepared = resampled if recipe.dither else resampled * (rate != recipe.sample_rate)
-    rows = recipe.framing.count(resampled) + _ROWS_FOR_SUMS
+    rows = recipe.framing.count(resampled) + 1  # its sums take about as much as a row
     return FEATURE_BYTES * prepared + rows * work_of_a_row(recipe)
 
 

@@ -82,9 +82,7 @@ class GpuRoute:
         channels = clips_per_file(files)[chosen]
         work = channels * self._setting.work_of(samples[chosen], files["sample_rate"][chosen])
         sizes = channels * aligned(decoded_sizes(files)[chosen])
-        for run, fits in runs_within(
-            (work, capacity.work), (sizes + work, capacity.samples_and_work)
-        ):
+        for run, fits in runs_within((sizes + work, capacity.work)):
             self._setting.check_not_stopping()
             if fits:
                 self._compute(shard, batch.select(chosen[run]), positions[chosen[run]])

@@ -44,6 +44,12 @@ class HostStream:
         arguments = [np.array([each]) if type(each) is int else each for each in arguments]
         self.queue.append(lambda: self._execute(kernel, blocks, threads, arguments))
 
+    def record(self, queue_work):
+        assert not self.queue
+        queue_work()
+        recorded, self.queue = self.queue, []
+        return lambda: self.queue.extend(recorded)
+
     def wait(self):
         while self.queue:
             self.queue.pop(0)()
@@ -68,12 +74,27 @@ class HostDevice:
         program = self.build_folder / hashlib.sha256(source.encode()).hexdigest()
         if not program.exists():
             each = " ".join(f"ACTION({name})" for name in names)
-            whole = (
-                f'#include "cuda.h"\n{source}\n'
-                f'#define FOR_EACH_KERNEL(ACTION) {each}\n#include "runner.h"\n'
-            )
-            run(["g++", *FLAGS, "-I", HERE, "-x", "c++", "-", "-o", program], input=whole)
+            whole = f'{source}\n#define FOR_EACH_KERNEL(ACTION) {each}\n#include "runner.h"\n'
+            headers = ["-I", HERE, "-include", self._precompiled_header()]
+            run(["g++", *FLAGS, *headers, "-x", "c++", "-", "-o", program], input=whole)
         return [(program, name) for name in names]
+
+    def _precompiled_header(self):
+        """The standard library takes longer to compile than a kernel."""
+        header = self.build_folder / "all.h"
+        if not header.exists():
+            names = (
+                "cstdio",
+                "cstdlib",
+                "cstring",
+                "filesystem",
+                "memory",
+                "vector",
+                HERE / "cuda.h",
+            )
+            header.write_text("".join(f'#include "{name}"\n' for name in names))
+            run(["g++", *FLAGS, "-x", "c++-header", header])
+        return header
 
     def allocate(self, size):
         return np.full(size, 0xFF, np.uint8)  # NaNs, to expose output that was never written

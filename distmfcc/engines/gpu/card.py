@@ -3,8 +3,9 @@
 import mmap
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import cupy
@@ -63,6 +64,14 @@ class CardStream:
         else:
             self._done.record(self._stream)
             self._done.synchronize()
+
+    def record(self, queue_work: Callable[[], object]) -> Callable[[], object]:
+        self._stream.begin_capture()
+        try:
+            queue_work()
+        finally:
+            graph = self._stream.end_capture()
+        return partial(graph.launch, self._stream)
 
     def _copy(self, target: int, source: int, size: int, kind: int) -> None:
         if size:

@@ -1,6 +1,6 @@
 """All that the GPU engine asks of CUDA. Tests implement it on the host, to run the same kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -29,6 +29,9 @@ class Stream(Protocol):
     def download(self, target: HostBytes, source: DeviceBytes) -> None: ...
 
     def wait(self) -> None: ...
+
+    def record(self, queue_work: Callable[[], object]) -> Callable[[], object]:
+        """What `queue_work` would queue, as one call. It may not allocate or wait."""
 
 
 class Device(Protocol):

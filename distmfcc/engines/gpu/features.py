@@ -1,12 +1,13 @@
 """The kernels that take samples on the device to raw rows, and how a batch is divided for them."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio.batch import Clips
+from distmfcc.audio.batch import CLIP_COLUMNS, Clips
 from distmfcc.dsp.moments import CHUNK_FRAMES
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import FEATURE_BYTES
@@ -113,3 +114,19 @@ class FeatureKernels:
             arguments = [out, peaks, data, prepared, tiles, *self._tables]
             launch(self._features, tile_count, self._tiling.threads, arguments)
         return out, peaks, Layout(count, rows, chunks, row_bounds)
+
+
+def resizer(lane: Lane) -> Callable[[int, int], None]:
+    """Puts back the table that a lane has just sent for one clip, with fewer samples and frames.
+
+    If its launches are then replayed, the tiles and chunks that are left over stay idle.
+    """
+    columns = CLIP_COLUMNS.itemsize // 8
+    table = lane.on_host.take("clips", 8 * (columns + 6)).view(np.int64)  # three pairs of bounds
+    recorded, samples_at = table.copy(), list(CLIP_COLUMNS.names or ()).index("samples")
+
+    def resize(samples: int, frames: int) -> None:
+        table[:] = recorded
+        table[samples_at], table[columns + 1] = samples, frames
+
+    return resize

@@ -1,12 +1,13 @@
 """A stream, and the buffers of the one batch that it has in flight."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, Stream
+from distmfcc.engines.gpu.device import Device, DeviceBytes, HostBytes, Stream, as_bytes
 
 GPU_BATCHES_PER_LANE = 6
 """In units of a batch's size: its files, their samples, the work on those, and room to grow."""
@@ -40,7 +41,7 @@ class Lane:
     def __init__(self, stream: Stream, on_device: Buffers, on_host: Buffers) -> None:
         self.stream = stream
         self.on_device = on_device
-        self._on_host = on_host
+        self.on_host = on_host
 
     @classmethod
     def on(cls, device: Device, batch_bytes: int) -> "Lane":
@@ -58,22 +59,24 @@ class Lane:
 
     def send(self, name: str, *tables: NDArray[Any]) -> list[DeviceBytes]:
         """Uploads small arrays in one copy. Give those with the widest elements first."""
-        content = b"".join(table.tobytes() for table in tables)
-        staged = self._on_host.take(name, len(content))
-        staged.data[:] = content
-        target, parts, end = self.upload(name, staged), [], 0
-        for table in tables:
-            start, end = end, end + table.nbytes
-            parts.append(target[start:end])
-        return parts
+        ends = list(accumulate(table.nbytes for table in tables))
+        staged = self.on_host.take(name, ends[-1])
+        np.concatenate([as_bytes(table) for table in tables], out=staged)
+        target = self.upload(name, staged)
+        return [target[start:end] for start, end in pairwise([0, *ends])]
+
+    def start_fetch(self, source: DeviceBytes) -> HostBytes:
+        """Where the bytes will be once the stream is done, until the next fetch."""
+        target: HostBytes = self.on_host.take("fetched", len(source))
+        self.stream.download(target, source)
+        return target
 
     def fetch(self, source: DeviceBytes, dtype: Any = np.uint8) -> NDArray[Any]:
         """Waits for the stream, and returns a new array."""
-        target: HostBytes = self._on_host.take("fetched", len(source))
-        self.stream.download(target, source)
+        target = self.start_fetch(source)
         self.stream.wait()
         return np.array(target.view(dtype))
 
     def trim(self) -> None:
         self.on_device.trim()
-        self._on_host.trim()
+        self.on_host.trim()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Constant = bool | int | float | NDArray[np.float64]
 
-COMPILER_OPTIONS = ("--std=c++17",)
+COMPILER_OPTIONS = ("--std=c++17", "--prec-sqrt=false")  # a magnitude is then off by 2 ulp at most
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the kernels inside the package; a checkout has them beside it.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.dsp.mel import MelRows
-from distmfcc.dsp.recipe import Recipe
+from distmfcc.dsp.recipe import INT16_SCALE, Recipe
 from distmfcc.engines.gpu.tiling import Tiling
 
 
@@ -18,6 +18,7 @@ def kernel_tables(recipe: Recipe, tiling: Tiling) -> list[NDArray[Any]]:
     turns = -1j * np.exp(-2j * np.pi * np.arange(recipe.fft_size // 2) / recipe.fft_size)
     return [
         _by_pairs_of_rows(window.view(np.complex128).reshape(first, -1)),
+        _by_pairs_of_rows(window.view(np.complex128).reshape(first, -1) / INT16_SCALE),
         _by_pairs_of_rows(_twiddles(middle, first)),
         _by_pairs_of_rows(_twiddles(last, first * middle)),
         _by_pairs_of_rows(turns.reshape(last, -1)),

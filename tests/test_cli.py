@@ -12,6 +12,8 @@ import soundfile
 from distributed import LocalCluster
 
 import distmfcc
+from distmfcc import Job, catalogue
+from distmfcc.presets import PRESETS
 from distmfcc.report import Progress
 from tests.support import (
     EXAMPLE_AUDIO,
@@ -160,3 +162,15 @@ def test_a_wheel_runs_the_job_and_finds_its_kernels(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert_holds(distmfcc.open(site / "out"), example_corpus())
+
+
+def test_presets_are_listed_and_print_as_a_job_that_means_the_same(tmp_path):
+    listed = run_cli("presets").stdout
+    for name, preset in PRESETS.items():
+        assert f"\n{name} " in listed
+        job_file = put(tmp_path / "job.yaml", catalogue.as_yaml(name).encode())
+        assert Job.from_yaml(job_file, input="a", output="b").features == preset.options
+    assert run_cli("presets", "Whisper_128").stdout.strip() == catalogue.as_yaml("whisper-128")
+    refused = run_cli("presets", "wisper")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "Did you mean whisper?" in refused.stderr

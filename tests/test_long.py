@@ -81,7 +81,7 @@ def test_resampling_speeds_and_channels(tmp_path, compare, engine_place):
     put(tmp_path / "audio/long.wav", encode(stereo, subtype="PCM_24", rate=24_000))
     features = SMALL | {"mel": {"bands": 13}, "dither_lsb": 1}
     audio = {"speeds": [1, 1.5], "channel": "each", "sample_rate": 8000}
-    assert len(compare(engine_place, 0.1, features=features, audio=audio)[1]) == 4
+    assert len(compare(engine_place, 0.06, features=features, audio=audio)[1]) == 4
 
 
 def test_whisper_mirrors_the_true_end(tmp_path, compare, device):

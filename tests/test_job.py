@@ -147,7 +147,7 @@ def test_the_manual_lists_every_option():
             else:
                 yield prefix + name
 
-    manual = (ROOT / "docs/jobs.md").read_text().partition("## The command")[0]
-    manual += (ROOT / "docs/features.md").read_text()
+    pages = (ROOT / "docs/jobs.md").read_text() + (ROOT / "docs/features.md").read_text()
+    manual = "".join(re.findall(r"^\| Option \|.*?\n\n", pages, re.MULTILINE | re.DOTALL))
     listed = set(re.findall(r"^\| `([a-z_.]+)` \|", manual, re.MULTILINE))
     assert {name.removeprefix("features.") for name in names(Job)} == listed - {"features"}

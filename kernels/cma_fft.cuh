@@ -134,12 +134,18 @@ template <class Spectrum>
 __device__ __forceinline__ void untangle(Spectrum& spectrum, float2* own, float2* mirror, int frame,
                                          unsigned b, const float4* __restrict__ turns) {
   constexpr int R = LAST_RADIX;
-  const auto store_bins = [&](int j, float2 factor) {
+  // The odd samples' share is turned by -i exp(-i angle), and by -i again for a quarter more. With
+  // the cosine factored out, that takes two multiply-adds.
+  const auto store_bins = [&](int j, float2 turn, bool quarter_more = false) {
+    const float cosine = turn.x, tangent = turn.y;
     const float2 p = own[j], q = mirror[R - 1 - j];
-    const float2 even = {p.x + q.x, p.y - q.y}, odd = multiply({p.x - q.x, p.y + q.y}, factor);
+    const float2 even = {p.x + q.x, p.y - q.y}, rest = {p.x - q.x, p.y + q.y};
+    float2 odd = {fmaf(-tangent, rest.x, rest.y), -fmaf(tangent, rest.y, rest.x)};
+    if (quarter_more) odd = {odd.y, -odd.x};
     const int bin = b + j * LAST_BUTTERFLIES;
-    spectrum[bin][frame] = bin_value(even.x + odd.x, even.y + odd.y);
-    spectrum[POINTS - bin][frame] = bin_value(even.x - odd.x, even.y - odd.y);
+    spectrum[bin][frame] = bin_value(fmaf(cosine, odd.x, even.x), fmaf(cosine, odd.y, even.y));
+    spectrum[POINTS - bin][frame] =
+        bin_value(fmaf(-cosine, odd.x, even.x), fmaf(-cosine, odd.y, even.y));
   };
 
   if constexpr (!SHARES_OWN_MIRRORS) {
@@ -169,9 +175,8 @@ __device__ __forceinline__ void untangle(Spectrum& spectrum, float2* own, float2
       b = LAST_BUTTERFLIES / 2;
       load_turns();
     }
-    // POINTS / 2 bins further on, the turn is the same times -i.
 #pragma unroll
-    for (int j = 0; j < R / 2; ++j) store_bins(R / 2 + j, {turn[j].y, -turn[j].x});
+    for (int j = 0; j < R / 2; ++j) store_bins(R / 2 + j, turn[j], true);
   }
 }
 
@@ -181,7 +186,7 @@ __device__ __forceinline__ void untangle(Spectrum& spectrum, float2* own, float2
 //           windowed and halved. They may come from the memory of `points`, as may `spectrum`.
 //   middle  [MIDDLE_RADIX][FIRST_RADIX]      twiddles of the middle pass, by j and k
 //   last    [LAST_RADIX][LAST_BUTTERFLIES]   twiddles of the last pass
-//   turns   [LAST_RADIX][LAST_BUTTERFLIES]   -i exp(-2 pi i bin / FFT_SIZE), in bin order
+//   turns   [LAST_RADIX][LAST_BUTTERFLIES]   cos and tan of 2 pi bin / FFT_SIZE, in bin order
 template <class Spectrum>
 __device__ __forceinline__ void real_spectra(Spectrum& spectrum, Points& points,
                                              Share<FIRST_RADIX>& first,

@@ -15,7 +15,8 @@ def kernel_tables(recipe: Recipe, tiling: Tiling) -> list[NDArray[Any]]:
     first, middle, last = tiling.radices
     # Untangling a real frame's bins doubles them, so the window is halved.
     window = np.pad(recipe.window / 2, (0, recipe.fft_size - len(recipe.window)))
-    turns = -1j * np.exp(-2j * np.pi * np.arange(recipe.fft_size // 2) / recipe.fft_size)
+    angles = 2 * np.pi * np.arange(recipe.fft_size // 2) / recipe.fft_size
+    turns = np.cos(angles) + 1j * np.tan(angles)
     return [
         _by_pairs_of_rows(window.view(np.complex128).reshape(first, -1)),
         _by_pairs_of_rows(window.view(np.complex128).reshape(first, -1) / INT16_SCALE),

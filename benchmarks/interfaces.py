@@ -31,6 +31,8 @@ def compare(speech: Path, work: Path, devices: list[str]) -> None:
             rows[f"The command, 10 clips, {name}"] = time_command(small, scratch, device, Work())
             extract = partial(distmfcc.extract, clip, RATE, device=device)
             rows[f"`extract`, 4 s, {name}"] = median_seconds(extract, 1001)
+            extract = partial(extract, features={"preset": "mfcc-12", "mel": {"bands": 40}})
+            rows[f"The same, with an override, {name}"] = median_seconds(extract, 1001)
             extract = partial(distmfcc.extract, clips, RATE, device=device)
             rows[f"`extract`, a list of {len(clips)} clips, {name}"] = median_seconds(extract)
             job = distmfcc.Job(input=larger, output=scratch / "store", cluster={"device": device})

@@ -1,6 +1,7 @@
 """The features of samples that are already in memory."""
 
 import functools
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -34,9 +35,12 @@ _CAPACITY = Capacity(16 << 20)
 _STREAMS = 2
 
 
-class _Setup(Options):
-    sample_rate: SampleRate
+class _Features(Options):
     features: presets.ResolvedFeatures
+
+
+class _Setup(_Features):
+    sample_rate: SampleRate
     device: Literal["auto", "gpu", "cpu"]
 
 
@@ -173,12 +177,24 @@ def extract(
 
     On one kind of device, a job stores the same bits.
     """
-    if not isinstance(features, str | FeatureOptions):
-        features = _valid(
-            _Setup, sample_rate=sample_rate, features=features, device=device
-        ).features
+    if isinstance(features, Mapping):
+        features = _options_of(features)
     extractor = _remembered(_extractor_for, features, resample_to or sample_rate, device)
     return extractor(samples, sample_rate, ids=ids, check=check)
+
+
+def _options_of(features: Mapping[str, Any]) -> FeatureOptions:
+    """Checking a mapping takes longer than a clip's features, so it is remembered as JSON."""
+    try:
+        text = json.dumps(features)
+    except (TypeError, ValueError):
+        return _valid(_Features, features=features).features
+    return _options_in(text)
+
+
+@functools.lru_cache(maxsize=16)
+def _options_in(text: str) -> FeatureOptions:
+    return _valid(_Features, features=json.loads(text)).features
 
 
 @functools.lru_cache(maxsize=16)

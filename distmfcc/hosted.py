@@ -21,6 +21,8 @@ from distmfcc.report import Progress, Report
 from distmfcc.sources.read_ahead import read_ahead
 from distmfcc.store.destination import Found
 
+_POLL_SECONDS = 0.05
+
 
 class HostProcess:
     """The other end is `distmfcc.cluster.host`, which also stops if this process dies."""
@@ -30,7 +32,7 @@ class HostProcess:
         self._line = line
         self._is_local = options.scheduler is None
         self._orders: SimpleQueue[Order | None] = SimpleQueue()
-        self._has_begun = threading.Event()
+        self._has_begun, self._has_ended = threading.Event(), threading.Event()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "distmfcc.cluster.host", *[device] * self._is_local],
             stdin=subprocess.PIPE,
@@ -64,7 +66,7 @@ class HostProcess:
                 "Run the same job again to go on from here."
             )
         finally:
-            self._line.cancelled.set()
+            self._has_ended.set()
             events.close()
             self._process.wait()
         if isinstance(event, DistmfccError):
@@ -84,9 +86,10 @@ class HostProcess:
                 pickle.dump(order, pipe)
                 pipe.flush()
                 if self._is_local and order.found is Found.NOTHING:  # or the first may be done
-                    files = order.listing.clips.files
-                    read_ahead(files, lambda: self._has_begun.is_set() or cancelled.is_set())
-                cancelled.wait()
+                    ends = self._has_begun, self._has_ended, cancelled
+                    read_ahead(order.clips.files, lambda: any(each.is_set() for each in ends))
+                while not (self._has_ended.wait(_POLL_SECONDS) or cancelled.is_set()):
+                    pass
             # Closing would not be heard while a forked child holds a copy of the pipe.
             pipe.write(b"\0")
         if order is None:

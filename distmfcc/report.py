@@ -68,6 +68,7 @@ class Report:
     profile: Profile | None = None
     without_frames: int = 0
     """The stored clips that are too short for a frame."""
+    refreshed_statistics: bool = False
 
     @property
     def ok(self) -> bool:
@@ -81,7 +82,8 @@ class Report:
     def __str__(self) -> str:
         content = f"{plural(self.clips, 'clip')}, {_hours(self.hours)} hours"
         if self.device is None:
-            lines = [f"Nothing to do: the store is finished, with {content}"]
+            to_do = "No new clips" if self.refreshed_statistics else "Nothing to do"
+            lines = [f"{to_do}: the store is finished, with {content}"]
         else:
             lines = [
                 f"Stored {content}, in {self.seconds:,.1f} s on the {self.device.upper()}: "
@@ -90,6 +92,8 @@ class Report:
         if self.decoded_on:
             on_gpu, on_cpu = self.decoded_on["gpu"], self.decoded_on["cpu"]
             lines.append(f"Decoded: {on_gpu:,} on the GPU, {on_cpu:,} on the CPU")
+        if self.refreshed_statistics:
+            lines.append("Statistics: gathered anew")
         if self.without_frames:
             lines.append(f"Too short for a frame, and stored with none: {self.without_frames:,}")
         if self.passed_over:

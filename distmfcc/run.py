@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from distmfcc.crew import Crew, InProcessCrew, Line
@@ -131,6 +132,7 @@ def submit(
             from distmfcc.coordinator import refresh_statistics
 
             refresh_statistics(job, line)
+            report = replace(report, refreshed_statistics=True)
         if report.failures and say is None:
             line.say(str(report))
         return report

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
-from distmfcc.arrays import NUMPY, kind_of
+from distmfcc.arrays import kind_of
 from distmfcc.errors import JobError
 
-_FRAMES = 3000
+_FRAMES, _BANDS = 3000, (80, 128)
 _RANGE, _SILENCE = 2.0, -1.5  # 80 dB, and the floor of 1e-10, on Whisper's scale
 
 
@@ -17,12 +15,16 @@ def whisper_input(features: Any) -> Any:
     Whisper pads the audio to 30 s with zeros. Their frames are not 0, but as low as its clamp lets
     them be.
     """
-    kind = kind_of(features)
-    features = np.asarray(features) if kind is NUMPY else features
-    if features.ndim != 2 or len(features) > _FRAMES:
+    kind, shape = kind_of(features), tuple(getattr(features, "shape", ()))
+    if len(shape) != 2 or shape[1] not in _BANDS:
         raise JobError(
-            f"features: expected one clip of at most {_FRAMES:,} frames (30 s), as (frames, "
-            f"bands), not shape {tuple(features.shape)}. Cut longer audio before it is extracted."
+            "features: expected one clip's array of (frames, 80) or (frames, 128), not "
+            f"{shape or type(features).__name__}. Pass it as `extract` or a store gives it."
+        )
+    if len(features) > _FRAMES:
+        raise JobError(
+            f"features: expected at most {_FRAMES:,} frames (30 s), not {len(features):,}. "
+            "Cut longer audio before it is extracted."
         )
     out = kind.empty((features.shape[1], _FRAMES), "float32")
     out[:, len(features) :] = (

@@ -156,6 +156,13 @@ def test_presets_at_rates_with_odd_or_overlong_frames(new_bench, preset, rate):
     assert_match_oracle(new_bench(options, rate), clips, rate, options, oracle.TOLERANCES[preset])
 
 
+@pytest.mark.parametrize("padding", ["zero", "symmetric"])
+def test_a_truncated_frame_that_misses_its_clip(new_bench, padding):
+    options = options_of("psf-mfcc", {"frame.framing": "center", "frame.padding": padding})
+    clips = [speech(length) for length in (1, 30, 400, 481)]
+    assert_match_oracle(new_bench(options, 48_000), clips, 48_000, options)
+
+
 def test_whisper_mirrors_only_what_reaches_30_seconds(new_bench):
     options, rate = options_of("whisper", {"required_rate_hz": None, "mel.bands": 20}), 1000
     clips = [speech(30 * rate + extra) for extra in (-201, -150, -1, 0, 1, 159, 160, 999)]

@@ -146,3 +146,9 @@ def test_a_bad_sample_on_the_gpu_is_refused(arrays, preset):
     clip[5000] = np.inf
     with pytest.raises(JobError, match="in clip 1, sample 5,000 is inf"):
         extract([arrays.put(clip[:4000]), arrays.put(clip)], RATE, preset)
+
+
+@pytest.mark.parametrize("features", [np.zeros((80, 102)), [np.zeros((9, 80))], np.zeros(80)])
+def test_whisper_input_takes_one_clip_with_its_frames_first(features):
+    with pytest.raises(JobError, match=r"one clip's array of \(frames, 80\)"):
+        whisper_input(features)

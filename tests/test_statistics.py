@@ -1,6 +1,7 @@
 """A store's statistics, CMVN by speaker or over all clips, and what growth does to them."""
 
 import os
+import pickle
 import shutil
 
 import numpy as np
@@ -124,7 +125,21 @@ def test_statistics_stay_frozen_as_a_store_grows_until_they_are_refreshed(tmp_pa
     refreshed = distmfcc.open(before.path)
     assert_same_bits(refreshed.variance, fresh.variance)
     assert_same_bits(np.concatenate(list(refreshed)), np.concatenate(list(fresh)))
-    assert len(list(before)) == 12
+    for earlier in (before, pickle.loads(pickle.dumps(before))):
+        assert len(earlier) == 12
+        assert_same_bits(earlier[3], grown[before.ids[3]])
+
+
+def test_a_cluster_grows_a_store_and_refreshes_its_statistics(tmp_path):
+    write_corpus(tmp_path / "audio", 2)
+    run_job(tmp_path / "audio", tmp_path / "out", features="kaldi-fbank")
+    put(tmp_path / "audio/new.wav", encode(speech(9999)))
+    job = "{input: audio, output: out, features: kaldi-fbank, cluster: {workers: 1, device: cpu}}"
+    done = run_cli("submit", put(tmp_path / "job.yaml", job.encode()), "--refresh-stats")
+    assert (done.returncode, "Statistics: gathered anew" in done.stdout) == (0, True), done.stderr
+    store = distmfcc.open(tmp_path / "out")
+    assert len(store) == 3
+    np.testing.assert_allclose(store.mean, np.concatenate(list(store)).mean(0, np.float64))
 
 
 def test_growth_tries_failed_files_again_and_forgets_those_that_are_gone(tmp_path):

@@ -79,7 +79,7 @@ def test_a_clip_over_30_s_is_kept_whole(device, preset, excess):
 
 def test_a_frame_more_than_30_s_is_refused(device):
     features = distmfcc.extract(speech(THIRTY_SECONDS + 160), RATE, "whisper", device)
-    with pytest.raises(distmfcc.JobError, match=r"at most 3,000 frames.*\(3001, 80\)"):
+    with pytest.raises(distmfcc.JobError, match=r"at most 3,000 frames.*not 3,001"):
         distmfcc.whisper_input(features)
 
 

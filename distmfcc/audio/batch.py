@@ -122,10 +122,10 @@ class Batch:
         space = self._buffer[self._end : self._end + channels * slot]
         return space.view(encoding.dtype).reshape(channels, -1)[:, :samples]
 
-    def add(self, filled: NDArray[Any], rate: int, work: int, seed: int = 0) -> None:
+    def add(self, filled: NDArray[Any], rate: int, work: int) -> None:
         """`filled` is what `free_space` gave."""
         size = filled.shape[1] * filled.itemsize
         for _ in range(len(filled)):
-            self._clips.append((self._end, size, filled.shape[1], Encoding.of(filled), rate, seed))
+            self._clips.append((self._end, size, filled.shape[1], Encoding.of(filled), rate, 0))
             self._end += aligned(size)
         self._work += work

@@ -96,11 +96,11 @@ class CpuEngine:
     def _signal(self, samples: NDArray[Any], start: int, span: int) -> Floats:
         """`span` samples from `start` on, pre-emphasised and then padded."""
         factor = np.float32(-self._recipe.signal_preemphasis)
-        first, end = max(start, 0), min(start + span, len(samples))
+        first, end = (min(max(at, start), start + span) for at in (0, len(samples)))
         signal = np.zeros(span, np.float32)
         inside = signal[first - start : end - start]
         inside[:] = samples[first:end]
-        if factor:
+        if factor and len(inside):
             inside[1:] += factor * inside[:-1]
             inside[:1] += factor * samples[first - 1] if first else 0
         if self._recipe.framing.padding != "zero" and len(inside) < span:

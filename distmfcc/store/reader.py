@@ -26,7 +26,8 @@ class Store:
     Every read checks its checksums. A store can be shared by threads, forked and pickled.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], index: str | None = None) -> None:
+        """`index` names an earlier state of the store than its current one."""
         self.path = Path(path).expanduser().absolute()
         attributes = layout.read_attributes(self.path)
         if attributes is None:
@@ -39,7 +40,7 @@ class Store:
             )
         self.options: dict[str, Any] = attributes["options"]
         """The `features`, `audio` and `store` options that made it, with every default."""
-        self._index = self.path / attributes["index"]
+        self._index = self.path / (index or attributes["index"])
         self._rows = RowReader(self.path)
         self._start, self._length, self._id, self._hash_position = (
             Column(self._index / name) for name in ("start", "length", "id", "hash_position")
@@ -76,8 +77,8 @@ class Store:
     def __contains__(self, clip_id: object) -> bool:
         return isinstance(clip_id, str) and self._find(clip_id) is not None
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
-        return Store, (self.path,)
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path, str]]:
+        return Store, (self.path, self._index.name)
 
     def __repr__(self) -> str:
         return f"<distmfcc.Store {str(self.path)!r}: {len(self):,} clips of {self.dims} dims>"

@@ -3,9 +3,11 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.corpus import RATE
 from benchmarks.peers import torchaudio_features
@@ -30,6 +32,9 @@ MEL_SIZES = [
 ]
 """FFT size, frame, hop and filters."""
 
+Rates = NDArray[np.float64]
+
+_QUEUED = 8
 _LOG_MEL_LIMITS = oracle.TOLERANCES["lhotse-fbank"]
 
 
@@ -43,13 +48,27 @@ def median_seconds(run_and_wait: Callable[[], object], repeats: int = 21) -> flo
     return statistics.median(times[2:])
 
 
+def batches_per_second(launch: Callable[[], object], wait: Callable[[], object]) -> Rates:
+    """One at a time, and queued back to back, so that preparing one overlaps running the last."""
+
+    def rate(count: int, repeats: int) -> float:
+        def run_and_wait() -> None:
+            for _ in range(count):
+                launch()
+            wait()
+
+        return count / median_seconds(run_and_wait, repeats)
+
+    return np.array([rate(1, 11), rate(_QUEUED, 3)])
+
+
 def our_frames_per_second(
     options: dict[str, Any],
     limits: tuple[float, float],
     encoding: Encoding,
     clips: int,
     seconds: float,
-) -> float:
+) -> Rates:
     """A ragged batch, from half to one and a half times the mean length. All kernels count."""
     import cupy
 
@@ -72,24 +91,20 @@ def our_frames_per_second(
         rows, layout = engine.launch(lane, data, columns)
         actual = lane.fetch(rows[-4 * expected.size :], np.float32).reshape(expected.shape)
         oracle.assert_close(actual, expected, limits)
-
-        def run_and_wait() -> None:
-            engine.launch(lane, data, columns)
-            lane.stream.wait()
-
-        return layout.rows / median_seconds(run_and_wait)
+        launch = partial(engine.launch, lane, data, columns)
+        return layout.rows * batches_per_second(launch, lane.stream.wait)
 
 
-def peer_frames_per_second(peer: Any, clips: int, seconds: float, is_short: bool = False) -> float:
+def peer_frames_per_second(peer: Any, clips: int, seconds: float, is_short: bool = False) -> Rates:
     """Clips of one length, which is a peer's best case."""
     import torch
 
     samples = torch.randn(clips, int(seconds * RATE), device="cuda") * 0.1
     samples = (samples * 32768).short() if is_short else samples
     frames: int = clips * peer(samples).shape[-1]
-    rate = frames / median_seconds(lambda: (peer(samples), torch.cuda.synchronize()), 11)
+    rates = frames * batches_per_second(partial(peer, samples), torch.cuda.synchronize)
     torch.cuda.empty_cache()
-    return rate
+    return rates
 
 
 def like_flashmel(fft_size: int, length: int, hop: int, bands: int) -> dict[str, Any]:
@@ -106,7 +121,9 @@ def compare_with_flashmel() -> None:
     for sizes in MEL_SIZES:
         names = ("n_fft", "win_length", "hop_length", "n_mels")
         peer = flashmel.MelSpectrogram(**dict(zip(names, sizes, strict=True)))
-        best = max(peer_frames_per_second(peer, *LARGE_BATCH, short) for short in (False, True))
+        best = np.maximum(
+            *(peer_frames_per_second(peer, *LARGE_BATCH, short) for short in (False, True))
+        )
         label = ", ".join(map(str, sizes))
         _print_row(label, best, like_flashmel(*sizes), _LOG_MEL_LIMITS, LARGE_BATCH)
     print()
@@ -123,17 +140,21 @@ def compare_with_torchaudio() -> None:
 
 
 def _print_heading(first: str, peer: str) -> None:
-    print(f"| {first} | {peer} | distmfcc, int16 | distmfcc, float32 |\n| --- | --- | --- | --- |")
+    print(f"| {first} | {peer} | int16 | float32 | Queued: {peer} | int16 | float32 |")
+    print("| --- " * 7 + "|")
 
 
 def _print_row(
     label: str,
-    peer: float,
+    peer: Rates,
     options: dict[str, Any],
     limits: tuple[float, float],
     batch: tuple[int, float],
 ) -> None:
     encodings = Encoding.INT16, Encoding.FLOAT32
     ours = [our_frames_per_second(options, limits, encoding, *batch) for encoding in encodings]
-    cells = " | ".join(f"{rate / 1e6:,.0f} ({rate / peer:.2f}x)" for rate in ours)
-    print(f"| {label} | {peer / 1e6:,.0f} | {cells} |", flush=True)
+    cells = [label]
+    for theirs, *our_rates in zip(peer, *ours, strict=True):
+        cells += [f"{theirs / 1e6:,.0f}"]
+        cells += [f"{rate / 1e6:,.0f} ({rate / theirs:.2f}x)" for rate in our_rates]
+    print(f"| {' | '.join(cells)} |", flush=True)

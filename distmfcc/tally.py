@@ -14,7 +14,7 @@ from distmfcc.order import Order
 from distmfcc.packed import Packed
 from distmfcc.plan import Plan, costs
 from distmfcc.report import Progress
-from distmfcc.sources.naming import has_variants, with_suffixes
+from distmfcc.sources.naming import has_variants, names_of_clips
 from distmfcc.store import layout
 from distmfcc.store.destination import Found
 from distmfcc.store.index import Columns, Index, joined, taken
@@ -78,9 +78,9 @@ class Tally:
         return index
 
     def _columns(self, records: list[DoneRecord], sources: NDArray[np.int64]) -> Columns:
-        clips, variants = self._order.clips, ranks_in_runs(sources)
+        clips = self._order.clips
         columns: Columns = {
-            "id": with_suffixes(clips.ids.take(sources), self._job.audio, variants),
+            "id": names_of_clips(clips.ids, self._job.audio, sources),
             "start": _joined([record.start for record in records]),
             "length": _joined([record.length for record in records]),
             "samples": _joined([record.samples for record in records]),
@@ -88,7 +88,7 @@ class Tally:
             "source_mtime_ns": clips.mtimes_ns[sources],
         }
         if has_variants(self._job.audio):
-            columns["variant"] = variants
+            columns["variant"] = ranks_in_runs(sources)
         if self._job.speaker_pattern:
             columns["speaker"] = self._speakers_of(sources)
         return columns
@@ -96,8 +96,7 @@ class Tally:
     def _speakers_of(self, sources: NDArray[np.int64]) -> Packed:
         if self._order.speakers is None:
             return Packed.of([])
-        names = self._order.speakers.take(sources)
-        return with_suffixes(names, self._job.audio, ranks_in_runs(sources))
+        return names_of_clips(self._order.speakers, self._job.audio, sources)
 
     def _read(self, number: int) -> DoneRecord:
         return DoneRecord.read(record_path(self._job.output, self._plan.id, number))

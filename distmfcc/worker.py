@@ -1,7 +1,7 @@
 """Runs tasks: files in, rows and a done record out. The same code serves every kind of worker.
 
 Each thread of a pool takes a stretch of a task's files along a route: it reads them, has them
-decoded and computed, and hands the rows to the task's writer. So reading, upload, kernels,
+decoded and computed, and writes the rows. So reading, upload, kernels,
 download and writing all overlap. Tasks share the pool, and overlap too.
 """
 
@@ -108,7 +108,7 @@ class Worker:
 
     def _process(self, task: Task, on_all_queued: Callable[[], None]) -> Effort:
         files = task.files
-        writer = RowWriter(self._array, unwritten_bytes=self._limits.batch_bytes)
+        writer = RowWriter(self._array)
         shard = Shard(files, self._setting, writer, StageClock(self._mark))
         cost, limits = int(costs(files).sum()), self._limits
         busy_threads = min(self.abilities.threads, cost // limits.smallest_stretch_bytes)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from distmfcc.store import layout, writer
 from tests import oracle
 from tests.flac_writer import random_stream
 from tests.support import RATE, assert_same_bits, encode, put, run_job, speech, write_corpus
@@ -21,6 +22,20 @@ def test_a_job_of_small_batches_matches_the_oracle(tmp_path, run_on_gpu):
     assert report.decoded_on == {"gpu": 12}
     for clip_id, samples in corpus.items():
         oracle.assert_close(store[clip_id], oracle.features(samples, RATE))
+
+
+@pytest.mark.parametrize("chunk_bytes", [48, 400, 5000])
+def test_the_gpus_checksums_are_stored(tmp_path, run_on_gpu, monkeypatch, chunk_bytes):
+    """Small chunks make a batch large enough to be written as it is."""
+    monkeypatch.setattr(layout, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(layout, "_CHUNKS_PER_SHARD", 8)
+    counts, write = [], writer.write_shard
+    monkeypatch.setattr(writer, "write_shard", lambda *at: (counts.append(len(at[3])), write(*at)))
+    clip = speech(40_000)
+    put(tmp_path / "audio/a.flac", encode(clip, "FLAC"))
+    _, store = run_on_gpu()
+    assert counts[0] >= 2
+    oracle.assert_close(store[0], oracle.features(clip, RATE))
 
 
 def test_both_devices_store_and_refuse_the_same_files(tmp_path, run_on_gpu):

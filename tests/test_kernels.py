@@ -7,6 +7,7 @@ import pytest
 
 from distmfcc.dsp.geometry import FFT_SIZES
 from distmfcc.engines.gpu import decoding
+from distmfcc.engines.gpu.checksums import checksum_source
 from distmfcc.engines.gpu.features import features_source
 from distmfcc.engines.gpu.preparing import prepare_source
 from distmfcc.engines.gpu.rows import rows_source
@@ -47,15 +48,13 @@ def test_nvrtc_compiles_without_warnings(recipe, architecture):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_nvrtc_compiles_the_decoders_without_warnings_or_a_stack(architecture):
-    log = compile_with_nvrtc(decoding.decode_source(), architecture)
-    assert "warning" not in log
-    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
-
-
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_nvrtc_compiles_the_resampler_without_warnings_or_a_stack(architecture):
-    log = compile_with_nvrtc(prepare_source(recipe_of({"dither_lsb": 1})), architecture)
+@pytest.mark.parametrize(
+    "source",
+    [prepare_source(recipe_of({"dither_lsb": 1})), checksum_source(), decoding.decode_source()],
+    ids=["prepare", "checksum", "decode"],
+)
+def test_nvrtc_compiles_the_other_kernels_without_warnings_or_a_stack(source, architecture):
+    log = compile_with_nvrtc(source, architecture)
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
 

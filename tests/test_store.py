@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import os
 import pickle
 import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -174,7 +175,7 @@ def test_clips_across_shards_and_leases_survive_the_sweep(tmp_path):
     lengths = np.array([5, 0, shard_rows - 5, 2 * shard_rows + 7, shard_rows, 3])
     clips = [random.random((length, 256), np.float32) for length in lengths]
 
-    abandoned, writer = RowWriter(array, 0), RowWriter(array, 1 << 24)
+    abandoned, writer = RowWriter(array), RowWriter(array)
     abandoned.add(clips[0])
     abandoned.finish()
     assert layout.shard_path(tmp_path, 0).exists()
@@ -184,17 +185,28 @@ def test_clips_across_shards_and_leases_survive_the_sweep(tmp_path):
 
     for stored, clip in zip(distmfcc.open(tmp_path), clips, strict=True):
         assert_same_bits(stored, clip)
+    start = places[3].start
+    assert_same_bits(zarr.open_array(tmp_path / "features")[start : start + lengths[3]], clips[3])
     assert not layout.shard_path(tmp_path, 0).exists()
     assert layout.shard_path(tmp_path, 0).parent.is_dir()
     on_disk = sum(file.stat().st_size for file in tmp_path.glob("features/c/*/*"))
     assert on_disk < 1.01 * sum(clip.nbytes for clip in clips)
 
 
+def test_a_write_that_is_cut_short_goes_on(tmp_path, monkeypatch):
+    builder, rows = begin(tmp_path), np.random.default_rng(0).random((200, 256), np.float32)
+    monkeypatch.setattr(os, "writev", lambda file, parts: os.write(file, parts[0][:999]))
+    array = FeatureArray(tmp_path)
+    array.write(array.lease(200), rows)
+    commit(builder, ["a"], np.array([0]), np.array([200]))
+    assert_same_bits(distmfcc.open(tmp_path)[0], rows)
+
+
 def test_many_ids_some_with_the_same_hash(tmp_path):
     builder = begin(tmp_path, dims=1)
     ids = ["plumless", *map(str, range(40_000)), "buckeroo"]
     assert id_hash(ids[0]) == id_hash(ids[-1])
-    writer = RowWriter(FeatureArray(tmp_path), 0)
+    writer = RowWriter(FeatureArray(tmp_path))
     place = writer.add(np.arange(len(ids), dtype=np.float32)[:, None])
     writer.finish()
     commit(builder, ids, place.start + np.arange(len(ids)), np.ones(len(ids), np.int64))

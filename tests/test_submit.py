@@ -260,7 +260,7 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
         ("read", "distmfcc.audio.decode.AudioFile"),
         ("decode", "distmfcc.audio.decode.Clip.add_to"),
         ("features", "distmfcc.engines.cpu.CpuEngine.compute"),
-        ("write", "distmfcc.store.writer.FeatureArray.start_write"),
+        ("write", "distmfcc.store.writer.FeatureArray.write"),
         ("finish", "distmfcc.tally.Tally.index"),
     ],
 )

@@ -24,7 +24,8 @@ from distmfcc.audio.file import AudioFile
 from distmfcc.audio.header import read_header, wanted_channel
 from distmfcc.audio.parsing import Codec
 from distmfcc.audio.sections import Section, SectionedFile
-from distmfcc.engines.base import Want
+from distmfcc.engines.base import Features, Want
+from distmfcc.engines.gpu.checksums import ChecksumKernel
 from distmfcc.engines.gpu.decoding import Decoded, DecodeKernels
 from distmfcc.engines.gpu.lane import Buffers, Lane
 from distmfcc.engines.gpu.streams import GpuEngine
@@ -35,12 +36,13 @@ from distmfcc.routes.shared import Positions, Setting, Shard
 
 
 class GpuRoute:
-    """Each calling thread reads into a pinned buffer of its own."""
+    """Each calling thread reads into, and writes from, pinned buffers of its own."""
 
     def __init__(self, setting: Setting, engine: GpuEngine) -> None:
         self._setting = setting
         self._engine = engine
         self._decoder = DecodeKernels(engine.device)
+        self._checksums = ChecksumKernel(engine.device)
         self._channel = wanted_channel(setting.audio)
         self._per_thread = threading.local()
 
@@ -54,7 +56,10 @@ class GpuRoute:
                 long_files += at.tolist()
                 continue
             with shard.clock.timing("read"):
-                buffer, files = self._buffer(slots[run].sum()), shard.files.part(at[0], at[-1] + 1)
+                buffer, files = (
+                    self._buffer("files", slots[run].sum()),
+                    shard.files.part(at[0], at[-1] + 1),
+                )
                 batch = feed.read_files(buffer, files, self._channel, self._setting.files_at_a_time)
             long_files += self._take_batch(shard, batch, at)
         for position in long_files:
@@ -65,10 +70,10 @@ class GpuRoute:
                 self._take_long_file(shard, file, position)
         return positions[~shard.decoded_on_gpu[positions]]
 
-    def _buffer(self, size: int | np.int64) -> NDArray[np.uint8]:
+    def _buffer(self, name: str, size: int | np.int64) -> NDArray[np.uint8]:
         if not hasattr(self._per_thread, "buffers"):
             self._per_thread.buffers = Buffers(self._engine.allocate, self._setting.capacity.size)
-        buffer: NDArray[np.uint8] = self._per_thread.buffers.take("files", int(size))
+        buffer: NDArray[np.uint8] = self._per_thread.buffers.take(name, int(size))
         return buffer
 
     def _take_batch(self, shard: Shard, batch: EncodedBatch, positions: Positions) -> list[int]:
@@ -95,9 +100,14 @@ class GpuRoute:
             if not len(decoded.clips):
                 return
             clips, sources = shard.at_all_speeds(decoded.clips, positions[decoded.owners])
-            features = self._engine.features_of(lane, decoded.samples, clips, Want.ROWS_AND_SUMS)
+            on_gpu, layout = self._engine.launch(lane, decoded.samples, clips)
+            rows, grid = self._buffer("rows", len(on_gpu)), shard.writer.array.grid
+            lane.stream.download(rows, on_gpu)
+            sums = self._engine.sums_of(lane, on_gpu, layout)
+            checksums = self._checksums.of_chunks(lane, on_gpu, grid.chunk_bytes)
         shard.decoded_on_gpu[sources] = True
-        shard.store(features, clips, sources)
+        features = Features(rows.view(np.float32).reshape(-1, grid.dims), sums)
+        shard.store(features, clips, sources, checksums)
 
     @contextmanager
     def _decoded(self, shard: Shard, batch: EncodedBatch) -> Iterator[tuple[Lane, Decoded]]:
@@ -120,7 +130,7 @@ class GpuRoute:
         def raw_rows(piece: Piece, section: Section) -> None:
             self._setting.check_not_stopping()
             with shard.clock.timing("read"):
-                batch = source.read(section, self._buffer(section.slot_size))
+                batch = source.read(section, self._buffer("files", section.slot_size))
             with self._decoded(shard, batch) as (lane, decoded):
                 if not len(decoded.clips):
                     raise ClipError("a section is not sound")

@@ -119,15 +119,14 @@ class LongRecording:
                     rows, chunks = self._engine.finish(raw, peak, static_sums)
                 out[first - start :][:count] = rows[skipped:][:count]
                 sums.append(chunks[skipped // CHUNK_FRAMES :][: -(-count // CHUNK_FRAMES)])
-            with self._shard.clock.timing("write"), write_errors(self._store):
-                array.start_write(place.start + start, out).result()
+            with self._shard.clock.timing("write"):
+                array.write(place.start + start, out)
             return np.concatenate(sums)
 
         helpers, needs_sums = self._setting.helpers, recipe.cmvn_scope == "utterance"
         steps = range(0, frames if needs_sums else 0, step)
         static_sums = _total(helpers.map(sum_static_rows, steps), recipe.static_dims)
-        with write_errors(self._store):
-            place = Place(array.lease(frames) if frames else 0)
+        place = Place(array.lease(frames) if frames else 0)
         sums = _total(helpers.map(write_shard, range(0, frames, shard_rows)), recipe.dims)
         self._shard.note(place, sums[None], self._clips[clip:][:1], self._sources[:1])
 

@@ -21,6 +21,7 @@ from distmfcc.sources.clips import Files
 from distmfcc.sources.naming import suffix_of
 from distmfcc.stages import StageClock
 from distmfcc.store.records import DoneRecord
+from distmfcc.store.shards import NO_CHECKSUMS, Checksums
 from distmfcc.store.writer import Place, RowWriter
 
 Positions = NDArray[np.int64]
@@ -84,10 +85,12 @@ class Shard:
             clips["seed"] = [seed_of(ids[at] + suffix_of(audio, variant)) for at, variant in pairs]
         return clips, sources
 
-    def store(self, features: Features, clips: Clips, sources: Positions) -> None:
+    def store(
+        self, features: Features, clips: Clips, sources: Positions, known: Checksums = NO_CHECKSUMS
+    ) -> None:
         assert features.sums is not None
         with self.clock.timing("write"):
-            self.note(self.writer.add(features.rows), features.sums, clips, sources)
+            self.note(self.writer.add(features.rows, known), features.sums, clips, sources)
 
     def note(self, place: Place, sums: Sums, clips: Clips, sources: Positions) -> None:
         """These clips' rows lie back to back at `place`."""

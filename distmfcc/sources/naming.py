@@ -8,6 +8,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.audio.batch import ranks_in_runs
 from distmfcc.errors import JobError
 from distmfcc.options import AudioOptions
 from distmfcc.packed import Packed
@@ -23,13 +24,19 @@ def suffix_of(audio: AudioOptions, variant: int) -> bytes:
     return (f"_ch{channel}" * (audio.channel == "each") + f"_sp{speed}" * (speed != 1)).encode()
 
 
-def with_suffixes(names: Packed, audio: AudioOptions, variants: NDArray[np.int64]) -> Packed:
-    """Speakers get them too: a faster voice, or the other side of a call, is another speaker."""
-    if not has_variants(audio):
-        return names
-    endings = [suffix_of(audio, variant) + b"\0" for variant in range(variants.max(initial=0) + 1)]
-    chosen = map(endings.__getitem__, variants.tolist())
-    return Packed.from_data(b"".join(map(bytes.__add__, names, chosen)))
+def names_of_clips(names: Packed, audio: AudioOptions, sources: NDArray[np.int64]) -> Packed:
+    """`names` are of files, and `sources` give each clip's file, in order.
+
+    Speakers get suffixes too: a faster voice, or the other side of a call, is another speaker.
+    """
+    if not (has_variants(audio) and len(sources)):
+        return names.take(sources)
+    variants, stems = ranks_in_runs(sources), list(names.part(sources[0], sources[-1] + 1))
+    endings = [suffix_of(audio, variant) + b"\0" for variant in range(variants.max() + 1)]
+    parts = np.empty((len(sources), 2), object)
+    parts[:, 0] = np.array(stems, object)[sources - sources[0]]
+    parts[:, 1] = np.array(endings, object)[variants]
+    return Packed.from_data(b"".join(parts.reshape(-1).tolist()))
 
 
 def refuse_taken_ids(ids: Packed, audio: AudioOptions) -> None:

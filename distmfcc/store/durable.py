@@ -1,4 +1,4 @@
-"""Writes that are atomic, and on disk when they return. tensorstore does the work."""
+"""Small writes that are atomic, and on disk when they return. tensorstore does the work."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from distmfcc.store.layout import Json
 _WRITES_IN_FLIGHT = 64
 
 
-def kvstore_spec(folder: Path) -> Json:
+def _kvstore_spec(folder: Path) -> Json:
     # A path, not a URL, so that `%`, `#` and `?` in a name mean nothing.
     return {"driver": "file", "path": f"{folder}/"}
 
@@ -24,7 +24,7 @@ def kvstore_spec(folder: Path) -> Json:
 def write_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
     pending = iter(files)
     with write_errors(folder):
-        kvstore: Any = tensorstore.KvStore.open(kvstore_spec(folder)).result()
+        kvstore: Any = tensorstore.KvStore.open(_kvstore_spec(folder)).result()
         while writes := [kvstore.write(*file) for file in islice(pending, _WRITES_IN_FLIGHT)]:
             for write in writes:
                 write.result()

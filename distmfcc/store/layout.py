@@ -50,6 +50,15 @@ class Grid:
         shard_rows, dims = chunk_shape(metadata)
         return cls(dims, metadata["codecs"][0]["configuration"]["chunk_shape"][0], shard_rows)
 
+    @property
+    def chunk_bytes(self) -> int:
+        """Without its checksum."""
+        return self.chunk_rows * self.dims * FEATURE_DTYPE.itemsize
+
+    @property
+    def chunks_per_shard(self) -> int:
+        return self.shard_rows // self.chunk_rows
+
     def shards_of(self, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> set[int]:
         """The shards that hold rows of these clips."""
         starts, lengths = starts[lengths > 0], lengths[lengths > 0]

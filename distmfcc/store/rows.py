@@ -17,8 +17,7 @@ class RowReader:
         self.grid = layout.Grid.from_metadata(
             layout.read_json(store / layout.FEATURES / layout.METADATA)
         )
-        row_bytes = self.grid.dims * layout.FEATURE_DTYPE.itemsize
-        self._chunk_bytes = self.grid.chunk_rows * row_bytes + layout.CHECKSUM_BYTES
+        self._chunk_bytes = self.grid.chunk_bytes + layout.CHECKSUM_BYTES
         self._shards: dict[int, tuple[Path, NDArray[np.int64]]] = {}
 
     def read(self, start: int, count: int) -> NDArray[np.float32]:
@@ -57,7 +56,7 @@ class RowReader:
     def _read_shard_index(self, shard: int) -> tuple[Path, NDArray[np.int64]]:
         """A shard ends with an (offset, size) pair for each chunk; all ones means absent."""
         path = layout.shard_path(self._store, shard)
-        size = self.grid.shard_rows // self.grid.chunk_rows * 16 + layout.CHECKSUM_BYTES
+        size = self.grid.chunks_per_shard * 16 + layout.CHECKSUM_BYTES
         with path.open("rb") as file:
             if file.seek(0, os.SEEK_END) < size:
                 raise layout.damaged(path, "it is cut short")

@@ -6,20 +6,17 @@ overlap and differ, so no row has a planned place: a writer leases whole shards 
 
 import os
 import threading
-from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tensorstore
 from numpy.typing import NDArray
 
 from distmfcc.store import layout
-from distmfcc.store.durable import kvstore_spec, sync_folders, write_errors
+from distmfcc.store.durable import sync_folders, write_errors
+from distmfcc.store.shards import NO_CHECKSUMS, Checksums, write_shard
 
 _SHARDS_PER_LEASE = 2
-_UNBOUNDED_ROWS = 1 << 50
 
 
 class Leases:
@@ -59,22 +56,20 @@ class FeatureArray:
         metadata = layout.read_json(store / layout.FEATURES / layout.METADATA)
         self.grid = layout.Grid.from_metadata(metadata)
         self._leases = Leases(store)
-        # The stored shape is set when the store is finished.
-        spec = {
-            "driver": "zarr3",
-            "kvstore": kvstore_spec(store / layout.FEATURES),
-            "metadata": self.grid.metadata(_UNBOUNDED_ROWS),
-        }
-        self._array = tensorstore.open(spec, open=True, assume_metadata=True).result()
 
     def lease(self, rows: int) -> int:
         """The first row of enough new shards."""
-        return self._leases.take(-(-rows // self.grid.shard_rows)) * self.grid.shard_rows
+        with write_errors(self.store):
+            return self._leases.take(-(-rows // self.grid.shard_rows)) * self.grid.shard_rows
 
-    def start_write(self, start: int, rows: NDArray[np.float32]) -> Any:
-        """The future of writing all that some shards will ever hold."""
-        place = self._array[start : start + len(rows)]
-        return place.write(rows, can_reference_source_data_indefinitely=True)
+    def write(self, start: int, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> None:
+        """All that some leased shards will ever hold."""
+        grid = self.grid
+        for first in range(0, len(rows), grid.shard_rows):
+            path = layout.shard_path(self.store, (start + first) // grid.shard_rows)
+            part = rows[first : first + grid.shard_rows]
+            with write_errors(self.store):
+                write_shard(path, grid, part, known[first // grid.chunk_rows :])
 
 
 @dataclass
@@ -84,68 +79,47 @@ class Place:
     start: int = 0
 
 
-_Held = tuple[NDArray[np.float32], Place]
+_Held = list[tuple[NDArray[np.float32], Place]]
 
 
 class RowWriter:
-    """Takes a task's rows from any thread, in any order, and writes them while the task goes on.
+    """Takes a task's rows from any thread, in any order.
 
-    Small batches are gathered into one lease, and a large one is written as it is. `add` waits for
-    the disk only when more than `unwritten_bytes` are on their way to it.
+    A large batch is written as it is, by the thread that brings it. Small ones are gathered into
+    one lease.
     """
 
-    def __init__(self, array: FeatureArray, unwritten_bytes: int) -> None:
+    def __init__(self, array: FeatureArray) -> None:
         self.array = array
         self._lease_rows = _SHARDS_PER_LEASE * array.grid.shard_rows
         self._large_rows = array.grid.shard_rows // 4
-        self._unwritten_bytes = unwritten_bytes
         self._lock = threading.Lock()
-        self._held: list[_Held] = []
-        self._writes: deque[tuple[Any, int]] = deque()
+        self._held: _Held = []
 
-    def add(self, rows: NDArray[np.float32]) -> Place:
-        place = Place()
-        ready = [(rows, place)]
-        if len(rows) < self._large_rows:
-            with self._lock:
-                if sum(len(held) for held, _ in self._held) + len(rows) <= self._lease_rows:
-                    self._held += ready
-                    return place
-                ready, self._held = self._held, ready
-        self._write(ready, leaving=self._unwritten_bytes)
+    def add(self, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> Place:
+        """The caller may reuse `rows` afterwards."""
+        if len(rows) >= self._large_rows:
+            place = Place(self.array.lease(len(rows)))
+            self.array.write(place.start, rows, known)
+            return place
+        place, rows, ready = Place(), rows.copy(), _Held()
+        with self._lock:
+            if sum(len(held) for held, _ in self._held) + len(rows) > self._lease_rows:
+                ready, self._held = self._held, []
+            self._held.append((rows, place))
+        self._write_together(ready)
         return place
 
     def finish(self) -> None:
-        """Waits until all is on disk."""
-        self._write(self._held, leaving=0)
+        """When it returns, all is on disk."""
+        self._write_together(self._held)
         self._held = []
         with write_errors(self.array.store):
             sync_folders(self.array.store / layout.SHARDS)  # the leases
 
-    def _write(self, parts: list[_Held], leaving: int) -> None:
-        with write_errors(self.array.store):
-            if any(len(rows) for rows, _ in parts):
-                self._collect(self._unwritten_bytes)
-                all_rows = np.concatenate([rows for rows, _ in parts]) if parts[1:] else parts[0][0]
-                start = self.array.lease(len(all_rows))
-                write = self.array.start_write(start, all_rows)
-                for rows, place in parts:
-                    place.start, start = start, start + len(rows)
-                with self._lock:
-                    self._writes.append((write, all_rows.nbytes))
-            self._collect(leaving)
-
-    def _collect(self, leaving: int) -> None:
-        while oldest := self._oldest_write(leaving):
-            oldest[0].result()
-            with self._lock:
-                if self._writes and self._writes[0] is oldest:
-                    self._writes.popleft()
-
-    def _oldest_write(self, leaving: int) -> tuple[Any, int] | None:
-        """One to collect, because it is done or because too much is unwritten."""
-        with self._lock:
-            is_too_much = sum(size for _, size in self._writes) > leaving
-            if is_too_much or (self._writes and self._writes[0][0].done()):
-                return self._writes[0]
-        return None
+    def _write_together(self, parts: _Held) -> None:
+        if count := sum(len(rows) for rows, _ in parts):
+            start = self.array.lease(count)
+            self.array.write(start, np.concatenate([rows for rows, _ in parts]))
+            for rows, place in parts:
+                place.start, start = start, start + len(rows)

@@ -3,6 +3,7 @@
 The defaults are those of the `mfcc-12` preset.
 """
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
@@ -265,8 +266,8 @@ class AudioOptions(Options):
     @field_validator("speeds", mode="before")
     @classmethod
     def _one_or_a_list(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return value.replace(",", " ").split()
+        if isinstance(value, str):  # 1,2 may be one number with a decimal comma, so it is refused
+            return re.split(r"[,;\s]+" if "." in value else r"[,;]?\s+", value.strip())
         return [value] if isinstance(value, int | float) else value
 
     @field_validator("speeds")

@@ -138,7 +138,9 @@ __device__ __forceinline__ bool decode_samples(Sink& sink, Bits& bits, const Sub
 template <class Sink>
 __device__ __forceinline__ bool decode_subframe(Sink& sink, Bits& bits, int depth, int samples) {
   const Subframe subframe = subframe_header(bits, depth);
-  if (subframe.kind == Subframe::RESERVED || subframe.order > samples) return false;
+  // A predictor must leave a sample to predict (section 9.2.7).
+  const bool is_too_short = subframe.kind != Subframe::CONSTANT && subframe.order >= samples;
+  if (subframe.kind == Subframe::RESERVED || is_too_short) return false;
   return subframe.order <= USUAL_ORDER ? decode_samples<USUAL_ORDER>(sink, bits, subframe, samples)
                                        : decode_samples<MAX_ORDER>(sink, bits, subframe, samples);
 }

@@ -139,6 +139,13 @@ REFUSED = {
     "FLAC that declares too many": (flac_declaring(40_000), "truncated"),
     "joined FLACs": (FLAC * 2, "joined"),
     "joined FLACs of unknown length": (flac_declaring(0) * 2, "joined"),
+    "a predictor with nothing to predict": (
+        bytes.fromhex(
+            "664c6143800000220010001000000000000003e802f000000002bdb00091a3677e9cf145b5f9e288b8da"
+            "fff970980000016212f170a0f5d110a01000000000c5b1"
+        ),
+        "cannot be decoded",
+    ),
     "an absurd rate": (encode(MONO, rate=800), "800 Hz, which is not from 1,000"),
     "MP3": (encode(MONO, "MP3", "MPEG_LAYER_III"), "MP3 audio is not supported"),
     "Ogg": (encode(MONO, "OGG", "VORBIS"), "Ogg audio is not supported"),

@@ -81,6 +81,7 @@ REFUSALS = [
     (BASE + "audio: {sample_rate: 16}", "audio.sample_rate: .*1000, not '16'"),
     (BASE + "audio: {channel: left}", "audio.channel: 'left' is not a channel"),
     (BASE + "audio: {speeds: [0.9, 0.90]}", "audio.speeds: give 1 to 16 different speeds"),
+    (BASE + "audio:\n  speeds: 1,2", "audio.speeds: should be a valid number, not '1,2'"),
     (BASE + "audio: {speeds: [90, 100]}", "audio.speeds: should be less than or equal to 2"),
     (BASE + "features: whisper\naudio: {sample_rate: 8000}", "line 4: .*16,000 Hz only"),
     (BASE + "features: {frame: {hop_ms: 5, hop_samples: 80}}", "one of hop_ms and hop_samples"),

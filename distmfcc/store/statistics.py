@@ -19,7 +19,7 @@ class Statistics:
     """Adds up clips in the order given, which must be the store's, whoever computed them."""
 
     def __init__(self, options: FeatureOptions, dims: int) -> None:
-        self._options, self._dims = options, dims
+        self._options = options
         self._total = np.zeros(moments.sums_width(dims))
         self._speakers: dict[bytes, int] = {}
         self._by_speaker = np.zeros((0, len(self._total)))

@@ -1,8 +1,8 @@
 """Runs tasks: files in, rows and a done record out. The same code serves every kind of worker.
 
 Each thread of a pool takes a stretch of a task's files along a route: it reads them, has them
-decoded and computed, and writes the rows. So reading, upload, kernels,
-download and writing all overlap. Tasks share the pool, and overlap too.
+decoded and computed, and writes the rows. So reading, upload, kernels, download and writing all
+overlap. Tasks share the pool, and overlap too.
 """
 
 import threading

@@ -37,7 +37,7 @@ def as_float(samples):
 
 
 def resampled(samples, rate, target=RATE):
-    """By soxr in one call, after a second of silence."""
+    """By soxr in one call. Its first samples are off unless silence comes before them."""
     if rate == target:
         return samples
     floats = as_float(samples) if samples.dtype == np.int16 else samples

@@ -7,13 +7,12 @@ import functools
 
 import numpy as np
 import pytest
-import soxr
 
 import distmfcc
 from distmfcc.presets import PRESETS
 from tests import oracle, peers
 from tests.peers import PEERS
-from tests.support import RATE, as_float, encode, nested, options_of, put, speech
+from tests.support import RATE, as_float, encode, nested, options_of, put, resampled, speech
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:At least one mel filterbank has all zero values",
@@ -187,18 +186,13 @@ def limits_after_resampling(preset, device):
     return np.multiply(oracle.TOLERANCES[preset], 2 if device == "gpu" else 1)
 
 
-def soxr_between_silences(samples, rate):
-    """At a ratio that is not whole, soxr's first samples are off unless zeros come before them."""
-    return soxr.resample(np.pad(peers.scaled(samples, 1), rate), rate, RATE, "HQ")[RATE:-RATE]
-
-
 @pytest.mark.parametrize("rate", [22_050, 44_100, 48_000])
 @pytest.mark.parametrize("preset", PRESETS)
 def test_downsampling_matches_soxr(device, preset, rate):
     tool = tool_of(preset)
     for clip in speech_and_noise():
         actual = distmfcc.extract(clip, rate, preset, device, resample_to=RATE)
-        expected = tool(soxr_between_silences(clip, rate))
+        expected = tool(resampled(clip, rate))
         oracle.assert_close(actual, expected, limits_after_resampling(preset, device))
 
 
@@ -207,7 +201,7 @@ def test_upsampling_matches_soxr_in_the_bands_that_hold_sound(device):
     tool, starting_below_4_khz = tool_of("kaldi-fbank"), np.s_[:, :18]
     for clip in speech_and_noise():
         actual = distmfcc.extract(clip, 8000, "kaldi-fbank", device, resample_to=RATE)
-        expected = tool(soxr_between_silences(clip, 8000))
+        expected = tool(resampled(clip, 8000))
         oracle.assert_close(
             actual[starting_below_4_khz],
             expected[starting_below_4_khz],

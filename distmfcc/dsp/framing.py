@@ -18,7 +18,7 @@ WHISPER_SECONDS = 30
 
 @dataclass(frozen=True)
 class Framing:
-    """Frame i is `length` samples from `start + i * hop` on. Must match kernels/framing.cuh."""
+    """Frame i is `length` samples from `start + i * hop` on. Must match kernels/tiles.cuh."""
 
     length: int
     hop: int
@@ -55,9 +55,7 @@ class Framing:
         return frames
 
     def sources(self, positions: NDArray[np.int64], samples: int) -> NDArray[np.int64]:
-        """The sample that stands at each position. Outside the clip, that is a zero."""
-        if self.padding == "zero":
-            return positions
+        """The sample that mirroring puts at each position. Past the clip's end, it is a zero."""
         extent, repeats_end = max(samples, self.min_extent), int(self.padding == "symmetric")
         period = max(1, 2 * (extent - 1 + repeats_end))
         folded = positions % period

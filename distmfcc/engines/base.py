@@ -53,7 +53,7 @@ class Want(Enum):
 
 class Features(NamedTuple):
     rows: Rows
-    """Of all clips, back to back, in a new array."""
+    """Of all clips, back to back."""
     sums: Sums | None = None
     """Of each clip's rows."""
 

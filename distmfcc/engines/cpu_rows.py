@@ -1,7 +1,6 @@
 """What looks across the frames of a clip, on the CPU: the clamp, CMVN and deltas."""
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from distmfcc.dsp import moments
@@ -19,8 +18,8 @@ class RowSteps:
         self._dct = None
         if recipe.dct is not None:
             kept = np.eye(int(recipe.has_energy))
-            mixing = scipy.linalg.block_diag(kept, recipe.dct).astype(np.float32)
-            self._dct = scipy.sparse.csr_array(mixing)
+            blocks = [scipy.sparse.csr_array(block) for block in (kept, recipe.dct)]
+            self._dct = scipy.sparse.block_diag(blocks, "csr", np.float32)
 
     def cepstra(self, columns: Rows) -> Rows:
         """The DCT, if there is one, of (energy and bands, frames)."""

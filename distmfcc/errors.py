@@ -23,6 +23,10 @@ class RunCancelled(RunError):
     """A run was stopped on request."""
 
 
+class WorkerBroken(RunError):
+    """A worker's process is of no more use, as after a sticky CUDA error. A new one may do."""
+
+
 class StoreError(DistmfccError):
     """A store is missing, unfinished or damaged."""
 

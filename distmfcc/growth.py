@@ -13,7 +13,8 @@ from distmfcc.packed import Packed
 from distmfcc.sources.clips import Clips, Positions
 from distmfcc.sources.entries import WHOLE_FILE
 from distmfcc.sources.naming import names_of_clips, suffix_of
-from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END, ends_of
+from distmfcc.sources.origins import origins_of
+from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END
 from distmfcc.store.destination import other_clips
 from distmfcc.store.index import Columns, Index
 
@@ -28,20 +29,7 @@ _IF_ABSENT = {
 
 
 def source_columns(listed: Clips, positions: Positions) -> Columns:
-    files, entries = listed.files, listed.entries_at(positions)
-    owners = files.files_of(entries)
-    columns: Columns = {
-        "source": files.sources().take(owners),
-        "source_size": files.sizes[owners],
-        "source_mtime_ns": listed.mtimes_ns[owners],
-    }
-    if (files.offsets != WHOLE_FILE).any():
-        columns["source_offset"] = files.offsets[owners]
-    if files.segments is not None:
-        columns["source_start"] = files.segments["start"][entries]
-        columns["source_end"] = ends_of(files.segments)[entries]
-        columns["source_channel"] = files.segments["channel"][entries].astype(np.int64)
-    return columns
+    return origins_of(listed.files, listed.mtimes_ns, listed.entries_at(positions))
 
 
 def positions_of(index: Index, listed: Clips, speakers: Packed | None, job: Job) -> Positions:

@@ -5,17 +5,20 @@ They are encoded here because tensorstore has no string arrays, and zarr-python 
 
 import json
 import math
+import operator
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numcodecs import VLenBytes, VLenUTF8
 from numpy.typing import NDArray
 
+from distmfcc.errors import StoreError
 from distmfcc.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
+from distmfcc.store.damage import Damage, checked, making_sense_of, read_file
 
 _CHUNK_LENGTH = 1 << 14
 
@@ -32,8 +35,7 @@ def id_hashes(ids: Packed) -> NDArray[np.uint32]:
 def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tuple[str, bytes]]:
     """The files of a column, by their path below it."""
     shape = (len(values),) if isinstance(values, Packed) else values.shape
-    width = math.prod(shape[1:])
-    length = max(1, min(len(values), _CHUNK_LENGTH // width))
+    width, length = math.prod(shape[1:]), _chunk_length(shape)
     if isinstance(values, Packed):
         data_type = "string"
         padded = (block + [b""] * (length - len(block)) for block in values.blocks(length))
@@ -49,6 +51,10 @@ def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tup
         yield _chunk_key(number, len(shape)), data + layout.checksum(data)
 
 
+def _chunk_length(shape: tuple[int, ...]) -> int:
+    return max(1, min(shape[0], _CHUNK_LENGTH // math.prod(shape[1:])))
+
+
 def _chunk_key(number: int, dimensions: int) -> str:
     return f"c/{number}" + "/0" * (dimensions - 1)
 
@@ -57,12 +63,20 @@ class Column:
     """Reads a chunk when it is first needed, so that a large store opens at once."""
 
     def __init__(self, folder: StorePath) -> None:
-        metadata = layout.read_json(folder / layout.METADATA)
-        self._folder = folder
-        self._length: int = metadata["shape"][0]
-        self._chunk_length, *self._entry_shape = layout.chunk_shape(metadata)
-        self.dimension: str = metadata["dimension_names"][0]
-        self._dtype = np.dtype(metadata["data_type"].replace("string", "object"))
+        self._folder, path = folder, folder / layout.METADATA
+        with making_sense_of(path):
+            metadata = json.loads(read_from_index(folder.parent, path))
+            self.shape: tuple[int, ...] = tuple(map(operator.index, metadata["shape"]))
+            self.data_type: str = metadata["data_type"]
+            self.dimension: str = metadata["dimension_names"][0]
+            self._length, *self._entry_shape = self.shape
+            self._chunk_length = _chunk_length(self.shape)
+            self._dtype = np.dtype(self.data_type.replace("string", "object"))
+            written = layout.column_metadata(
+                self.dimension, self.shape, self._chunk_length, self.data_type
+            )
+            if min(self.shape) < 0 or any(metadata[key] != written[key] for key in written):
+                raise ValueError
         self._chunks: dict[int, NDArray[Any]] = {}
 
     def __len__(self) -> int:
@@ -76,15 +90,58 @@ class Column:
         return chunk[within] if self._entry_shape else chunk.item(within)
 
     def read_all(self) -> NDArray[Any]:
-        numbers = range(-(-self._length // self._chunk_length))
-        chunks = backend_of(self._folder).map(self._read_chunk, numbers)
-        return np.concatenate([np.empty((0, *self._entry_shape), self._dtype), *chunks])[
-            : self._length
-        ]
+        return self._joined(backend_of(self._folder).map(self._read_chunk, self._numbers))
+
+    def salvage(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """All entries, and which are sound. Those of a damaged chunk are 0 or empty."""
+        shape, blank = (self._chunk_length, *self._entry_shape), "" if self._dtype.hasobject else 0
+        chunks = list(self.chunks())
+        is_sound = np.array([not isinstance(chunk, Damage) for chunk in chunks], bool)
+        values = self._joined(
+            np.full(shape, blank, self._dtype) if isinstance(chunk, Damage) else chunk
+            for chunk in chunks
+        )
+        return values, is_sound.repeat(self._chunk_length)[: self._length]
+
+    def chunks(self) -> Iterator[NDArray[Any] | Damage]:
+        """Each in turn, or what is wrong with it. The last is padded."""
+        return backend_of(self._folder).map(self._try_chunk, self._numbers)
+
+    @property
+    def _numbers(self) -> range:
+        return range(-(-self._length // self._chunk_length))
+
+    def _joined(self, chunks: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        nothing = np.empty((0, *self._entry_shape), self._dtype)
+        return np.concatenate([nothing, *chunks])[: self._length]
+
+    def _try_chunk(self, number: int) -> NDArray[Any] | Damage:
+        try:
+            return self._read_chunk(number)
+        except Damage as damage:
+            return damage
 
     def _read_chunk(self, number: int) -> NDArray[Any]:
-        path = self._folder / _chunk_key(number, 1 + len(self._entry_shape))
-        data = layout.verified(np.frombuffer(layout.read_bytes(path), np.uint8), path)
-        if self._dtype.hasobject:
-            return np.asarray(VLenUTF8().decode(data))
-        return np.frombuffer(data.data, self._dtype).reshape(-1, *self._entry_shape)
+        path = self._folder / _chunk_key(number, len(self.shape))
+        data = checked(read_from_index(self._folder.parent, path), path)
+        try:
+            is_text = self._dtype.hasobject
+            values = VLenUTF8().decode(data) if is_text else np.frombuffer(data.data, self._dtype)
+            return np.asarray(values).reshape(self._chunk_length, *self._entry_shape)
+        except ValueError:
+            raise Damage(path, "it does not hold what its metadata says") from None
+
+
+def read_from_index(index: StorePath, path: StorePath) -> bytes:
+    """An index that is gone, and that the store no longer names, is not damage."""
+    try:
+        return read_file(path)
+    except Damage:
+        if layout.has_metadata(index):
+            raise
+        if (layout.read_attributes(index.parent) or {}).get("index") == index.name:
+            raise
+    raise StoreError(
+        f"{index} has been deleted since the store was opened, or was never there. "
+        "Open the store again."
+    )

@@ -130,7 +130,10 @@ def verified(chunk: NDArray[np.uint8], path: StorePath) -> NDArray[np.uint8]:
 
 
 def damaged(path: StorePath, cause: object) -> StoreError:
-    return StoreError(f"{path} is damaged: {cause}. Restore the store, or make it again.")
+    return StoreError(
+        f"{path} is damaged: {cause}. `distmfcc verify STORE` names the damaged clips, and "
+        "`distmfcc submit JOB --repair` redoes them."
+    )
 
 
 def unreadable(path: StorePath, error: OSError) -> StoreError:

@@ -1,60 +1,103 @@
 """Reads rows of `features`, and checks them."""
 
+import json
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
+from distmfcc.store.damage import Damage, checked, failure, making_sense_of, read_file
+
+ROWS_MISSING = "rows are missing"
 
 _CACHED_SHARD_INDEXES = 16384
+_FILL_BITS = np.array(np.nan, layout.FEATURE_DTYPE).view("<u4").item()
+
+
+def read_grid(store: StorePath) -> tuple[layout.Grid, int]:
+    """And the number of rows of `features`."""
+    path = store / layout.FEATURES / layout.METADATA
+    with making_sense_of(path):
+        metadata = json.loads(read_file(path))
+        rows, dims = metadata["shape"]
+        grid = layout.Grid.for_dims(dims)
+        if dims < 1 or rows < 0 or layout.Grid.from_metadata(metadata) != grid:
+            raise ValueError
+    return grid, rows
+
+
+class ShardReader:
+    """One file of `features`."""
+
+    def __init__(self, store: StorePath, grid: layout.Grid, number: int) -> None:
+        """A shard ends with an (offset, size) pair for each chunk; all ones means absent."""
+        self.path, self._grid = layout.shard_path(store, number), grid
+        self._backend = backend_of(store)
+        self.stored_chunk_bytes = grid.chunk_bytes + layout.CHECKSUM_BYTES
+        size = grid.chunks_per_shard * 16 + layout.CHECKSUM_BYTES
+        try:
+            end = self._backend.read_end(self.path, size)
+        except OSError as error:
+            raise failure(self.path, error) from error
+        if len(end) < size:
+            raise Damage(self.path, "it is cut short")
+        offsets, sizes = checked(end, self.path).view("<i8").reshape(-1, 2).T
+        is_within = offsets < grid.chunks_per_shard * self.stored_chunk_bytes
+        self.offsets = np.where(is_within & (sizes == self.stored_chunk_bytes), offsets, -1)
+        """Negative for a chunk that is missing."""
+
+    def blocks(self, offsets: list[int], size: int) -> Iterator[NDArray[np.uint8]]:
+        """Each may be cut short, and lasts until the next is taken."""
+        if min(offsets) < 0:
+            raise Damage(self.path, "a chunk is missing")
+        try:
+            yield from self._backend.read_blocks(self.path, offsets, size)
+        except OSError as error:
+            raise failure(self.path, error) from error
+
+    def rows_of(self, chunk: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Without the fill values that pad a shard's last chunk."""
+        if len(chunk) < self.stored_chunk_bytes:
+            raise Damage(self.path, "it is cut short")
+        bits = checked(chunk, self.path).view("<u4").reshape(-1, self._grid.dims)
+        if bits.item(-1) == _FILL_BITS:
+            written = np.flatnonzero(bits[:, -1] != _FILL_BITS)
+            bits = bits[: written.max(initial=-1) + 1]
+        return bits.view(layout.FEATURE_DTYPE)
+
+    def read(self, out: NDArray[np.float32], row: int) -> None:
+        chunk_rows = self._grid.chunk_rows
+        first, skip = divmod(row, chunk_rows)
+        offsets = self.offsets[first : (row + len(out) - 1) // chunk_rows + 1].tolist()
+        for chunk in self.blocks(offsets, self.stored_chunk_bytes):
+            rows = self.rows_of(chunk)[skip : skip + len(out)]
+            if len(rows) < min(len(out), chunk_rows - skip):
+                raise Damage(self.path, ROWS_MISSING)
+            out[: len(rows)] = rows
+            out, skip = out[len(rows) :], 0
 
 
 class RowReader:
     def __init__(self, store: StorePath) -> None:
-        self._store, self._backend = store, backend_of(store)
-        self.grid = layout.Grid.from_metadata(
-            layout.read_json(store / layout.FEATURES / layout.METADATA)
-        )
-        self._chunk_bytes = self.grid.chunk_bytes + layout.CHECKSUM_BYTES
-        self._shards: dict[int, tuple[StorePath, NDArray[np.int64]]] = {}
+        self._store = store
+        self.grid, _ = read_grid(store)
+        self._shards: dict[int, ShardReader] = {}
 
     def read(self, start: int, count: int) -> NDArray[np.float32]:
         """A missing or damaged shard raises StoreError; it never reads as the fill value."""
         out = np.empty((count, self.grid.dims), np.float32)
         done = 0
         while done < count:
-            shard, row = divmod(start + done, self.grid.shard_rows)
+            number, row = divmod(start + done, self.grid.shard_rows)
             part = out[done : done + self.grid.shard_rows - row]
-            try:
-                self._read_from_shard(part, shard, row)
-            except OSError as error:
-                raise layout.unreadable(layout.shard_path(self._store, shard), error) from error
+            (self._shards.get(number) or self._open(number)).read(part, row)
             done += len(part)
         return out
 
-    def _read_from_shard(self, out: NDArray[np.float32], shard: int, row: int) -> None:
-        path, chunk_offsets = self._shards.get(shard) or self._read_shard_index(shard)
-        first, skip = divmod(row, self.grid.chunk_rows)
-        offsets = chunk_offsets[first : (row + len(out) - 1) // self.grid.chunk_rows + 1].tolist()
-        if min(offsets) < 0:
-            raise layout.damaged(path, "a chunk is missing")
-        for chunk in self._backend.read_blocks(path, offsets, self._chunk_bytes):
-            if len(chunk) < self._chunk_bytes:
-                raise layout.damaged(path, "it is cut short")
-            values = layout.verified(chunk, path).view(layout.FEATURE_DTYPE)
-            rows = values.reshape(-1, self.grid.dims)[skip : skip + len(out)]
-            out[: len(rows)] = rows
-            out, skip = out[len(rows) :], 0
-
-    def _read_shard_index(self, shard: int) -> tuple[StorePath, NDArray[np.int64]]:
-        """A shard ends with an (offset, size) pair for each chunk; all ones means absent."""
-        path = layout.shard_path(self._store, shard)
-        size = self.grid.chunks_per_shard * 16 + layout.CHECKSUM_BYTES
-        end = self._backend.read_end(path, size)
-        if len(end) < size:
-            raise layout.damaged(path, "it is cut short")
-        pairs = layout.verified(np.frombuffer(end, np.uint8), path)
+    def _open(self, number: int) -> ShardReader:
         if len(self._shards) >= _CACHED_SHARD_INDEXES:
             self._shards.clear()
-        entry = self._shards[shard] = path, pairs.view("<i8")[::2].copy()
-        return entry
+        shard = self._shards[number] = ShardReader(self._store, self.grid, number)
+        return shard

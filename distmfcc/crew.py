@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from distmfcc.worker import Worker
 
 _POLL_SECONDS = 0.1
+STOPPING_SECONDS = 2.0
+"""How long a crew that closes waits for its tasks. One may be stuck in C code."""
 TASKS_IN_FLIGHT = {"cpu": 2, "gpu": 4}
 """For each worker: the next tasks are being read while the last are computed and written."""
 
@@ -62,7 +64,7 @@ class Crew(Protocol):
         """Yields the tasks as they end, in any order."""
 
     def close(self) -> None:
-        """When it returns, no task is running."""
+        """When it returns, no task is running, unless it is stuck or its worker is silent."""
 
 
 class InProcessCrew:
@@ -75,6 +77,7 @@ class InProcessCrew:
         # Python 3.12.0 to 3.12.2 start no thread once the script has ended, so all start here.
         self._pools = Pools.start(self._share, order.job.cluster, order.device)
         self._task_threads = ThreadPool(TASKS_IN_FLIGHT[order.device])
+        self._closer = ThreadPool(1)
 
     def start(self, line: Line) -> Ready:
         from distmfcc.worker import Worker
@@ -100,7 +103,7 @@ class InProcessCrew:
                 return
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._pools.close()
+        closing = self._closer.apply_async((self._worker or self._pools).close)
+        closing.wait(STOPPING_SECONDS)
         self._task_threads.terminate()
+        self._closer.terminate()

@@ -4,16 +4,20 @@ Dask starts workers by importing the main module again, which a script without a
 cannot survive, and it changes the environment. So the user's process never starts a cluster.
 """
 
+import os
 import pickle
+import secrets
 import subprocess
-import threading
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from threading import Event, Thread
 
 from distmfcc.children import start_python
 from distmfcc.crew import Line
 from distmfcc.errors import DistmfccError, RunError
+from distmfcc.family import end_family
 from distmfcc.job import ClusterOptions
 from distmfcc.order import Order
 from distmfcc.report import Progress, Report
@@ -21,6 +25,7 @@ from distmfcc.sources.read_ahead import read_ahead
 from distmfcc.store.destination import Found
 
 _POLL_SECONDS = 0.05
+_GRACE_SECONDS = 3.0
 
 
 class HostProcess:
@@ -31,42 +36,52 @@ class HostProcess:
         self._line = line
         self._is_local = options.scheduler is None
         self._orders: SimpleQueue[Order | None] = SimpleQueue()
-        self._has_begun, self._has_ended = threading.Event(), threading.Event()
+        self._has_spoken, self._has_begun, self._has_ended = Event(), Event(), Event()
+        self._scratch = os.path.join(tempfile.gettempdir(), f"distmfcc-{secrets.token_hex(6)}")
         self._process = start_python(
             "distmfcc.cluster.host",
+            str(os.getpid()),
+            self._scratch,
             *[device] * self._is_local,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        threading.Thread(target=self._instruct, args=(options,), daemon=True).start()
+        Thread(target=self._instruct, args=(options,), daemon=True).start()
+        Thread(target=self._enforce_cancelling, daemon=True).start()
 
     def carry_out(self, order: Order) -> None:
         self._orders.put(order)
 
     def dismiss(self) -> None:
-        """Returns at once. The host closes its cluster by itself."""
-        self._orders.put(None)
+        """Ends the host and all that it has started."""
+        assert self._process.stdout is not None
+        try:
+            end_family(self._process.pid, self._scratch)
+            self._process.wait()
+        finally:
+            self._has_ended.set()
+            self._orders.put(None)
+            self._process.stdout.close()
 
     def follow(self, show: Callable[[Progress], None]) -> Report:
-        """Passes on the host's events until it has exited."""
-        events = self._process.stdout
-        assert events is not None
+        """Passes on the host's events, and dismisses it after the last."""
+        assert self._process.stdout is not None
         try:
-            while isinstance(event := pickle.load(events), str | Progress):
+            while isinstance(event := pickle.load(self._process.stdout), str | Progress):
+                self._has_spoken.set()
                 if isinstance(event, str):
                     self._line.say(event)
                 else:
                     self._has_begun.set()
                     show(event)
         except (EOFError, pickle.UnpicklingError):
+            self._line.check_not_cancelled()
             event = RunError(
                 f"The process that ran the cluster died (status {self._process.wait()}). "
                 "Run the same job again to go on from here."
             )
         finally:
-            self._has_ended.set()
-            events.close()
-            self._process.wait()
+            self.dismiss()
         if isinstance(event, DistmfccError):
             raise event
         assert isinstance(event, Report)
@@ -74,23 +89,22 @@ class HostProcess:
 
     def _instruct(self, options: ClusterOptions) -> None:
         assert self._process.stdin is not None
-        cancelled, pipe = self._line.cancelled, self._process.stdin
-        with suppress(BrokenPipeError):
+        with suppress(BrokenPipeError), self._process.stdin as pipe:
             pickle.dump(options, pipe)
             pipe.flush()
-        order = self._orders.get()
-        with suppress(BrokenPipeError), pipe:
-            if order:
+            if order := self._orders.get():
                 pickle.dump(order, pipe)
                 pipe.flush()
                 if self._is_local and order.found is Found.NOTHING:  # or the first may be done
-                    ends = self._has_begun, self._has_ended, cancelled
+                    ends = self._has_begun, self._has_ended, self._line.cancelled
                     read_ahead(order.files, lambda: any(each.is_set() for each in ends))
-                while not (self._has_ended.wait(_POLL_SECONDS) or cancelled.is_set()):
-                    pass
-            # Closing would not be heard while a forked child holds a copy of the pipe.
-            pipe.write(b"\0")
-        if order is None:
-            assert self._process.stdout is not None
-            self._process.wait()
-            self._process.stdout.close()
+                self._has_ended.wait()
+
+    def _enforce_cancelling(self) -> None:
+        """A host that has spoken may hold a bucket's lock, and gets some time to give it back."""
+        while not self._has_ended.wait(_POLL_SECONDS):
+            if self._line.cancelled.is_set():
+                self._process.terminate()
+                if not self._has_ended.wait(_GRACE_SECONDS * self._has_spoken.is_set()):
+                    self._process.kill()
+                return

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import time
 from importlib.util import find_spec
 
 import psutil
@@ -19,13 +18,8 @@ from distmfcc.hosted import HostProcess
 from distmfcc.job import ClusterOptions
 from distmfcc.resources import Share
 from distmfcc.sources.collector import ClipCollector
+from tests.processes import LOOPBACK, eventually
 from tests.support import assert_holds, put, python_environment, run_job, run_python, write_corpus
-
-LOOPBACK = {
-    "host": "127.0.0.1",
-    "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-}
 
 
 @pytest.fixture(autouse=True)
@@ -49,13 +43,6 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return condition()
 
 
 def listening_addresses():
@@ -236,26 +223,6 @@ def test_a_script_needs_no_main_guard_and_no_result(tmp_path, corpus, ending):
     assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
     assert "Traceback" not in done.stderr
     assert_holds(distmfcc.open(tmp_path / "out"), corpus)
-
-
-def test_workers_do_not_outlive_a_killed_script(tmp_path, corpus):
-    code = (
-        "import distmfcc, os, psutil\n"
-        "def die(text):\n"
-        "    print(*[child.pid for child in psutil.Process().children(True)], flush=True)\n"
-        "    os._exit(9)\n"
-        "job = distmfcc.Job(input='audio', output='out', cluster=dict(workers=1, device='cpu'))\n"
-        "distmfcc.submit(job, say=die).result()"
-    )
-    done = run_python("-c", code, cwd=tmp_path, env=python_environment())
-    family = list(map(int, done.stdout.split()))
-    assert len(family) >= 2
-
-    def alive():
-        running = psutil.process_iter(["status"])
-        return [p for p in running if p.pid in family and p.info["status"] != psutil.STATUS_ZOMBIE]
-
-    assert eventually(lambda: not alive())
 
 
 @pytest.fixture

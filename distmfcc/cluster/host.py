@@ -1,9 +1,10 @@
-"""The program that runs a job on a cluster: `python -m distmfcc.cluster.host [DEVICE]`.
+"""The program that runs a job on a cluster: `python -m distmfcc.cluster.host PID SCRATCH [DEVICE]`.
 
 With a device it starts a cluster, and without one it joins the job's. From standard input it reads
 pickled cluster options and later, when the input has been listed, a pickled order. It writes
-pickled events to standard output: lines to say, progress, and last a report or an error. One more
-byte of input, or the end of it, cancels the run.
+pickled events to standard output: lines to say, progress, and last a report or an error. Then it
+waits for its parent, PID, to kill it. SIGTERM cancels the run. If the parent dies or closes the
+input, it ends its own family.
 """
 
 import gc
@@ -12,83 +13,94 @@ import os
 import pickle
 import signal
 import sys
-import threading
+import tempfile
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from queue import SimpleQueue
+from threading import Event, Thread
 from typing import Any, BinaryIO
 
 from distmfcc.cluster import nursery
 from distmfcc.errors import as_user_error
+from distmfcc.family import SCRATCH_VARIABLE, end_own_family
 from distmfcc.importing import without_collections
 
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 0.3
 
-def main(device: str | None) -> None:
-    instructions = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
-    events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not pass for an event
-    cancelled = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: cancelled.set())
-    if device:
-        nursery.start(device)
 
-    def send(event: object) -> None:
+class _Host:
+    def __init__(self, parent: int) -> None:
+        self._parent = parent
+        self._instructions: BinaryIO = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+        self._events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a print must not pass for an event
+        self._inbox = SimpleQueue[Any]()
+        self._cancelled, self._is_alone, self._is_over = Event(), Event(), Event()
+        self._cluster = ExitStack()
+
+    def serve(self, scratch: str, device: str | None) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._cancelled.set())
+        os.environ[SCRATCH_VARIABLE] = scratch
+        _in_background(self._watch_parent)
         try:
-            pickle.dump(event, events)
-            events.flush()
+            if device:
+                os.mkdir(scratch, 0o700)
+                tempfile.tempdir = scratch
+                nursery.start(device)
+            self._send(self._carry_out(device))
+        except Exception as error:
+            self._send(as_user_error(error))
+        self._is_over.set()
+        while True:
+            time.sleep(_POLL_SECONDS)
+
+    def _carry_out(self, device: str | None) -> object:
+        with without_collections():
+            from distmfcc.cluster.connect import connect
+            from distmfcc.cluster.crew import DaskCrew
+            from distmfcc.coordinator import coordinate
+            from distmfcc.crew import Line
+
+            gc.freeze()
+
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters is an error
+        _in_background(self._listen)
+        client = self._cluster.enter_context(connect(self._inbox.get(), device))
+        order = self._inbox.get()
+        # The cluster closes while the index is being written, and nothing waits for that.
+        crew = DaskCrew(order, client, bool(device), lambda: _in_background(self._cluster.close))
+        return coordinate(order, crew, Line(self._send, self._cancelled), self._send)
+
+    def _send(self, event: object) -> None:
+        try:
+            pickle.dump(event, self._events)
+            self._events.flush()
         except BrokenPipeError:
-            cancelled.set()
+            self._is_alone.set()
 
-    try:
-        send(_carry_out(device, instructions, send, cancelled))
-    except Exception as error:
-        send(as_user_error(error))
-    gc.freeze()  # the user is waiting, and the system frees memory faster
-
-
-def _carry_out(
-    device: str | None,
-    instructions: BinaryIO,
-    send: Callable[[object], None],
-    cancelled: threading.Event,
-) -> object:
-    with without_collections():
-        from distmfcc.cluster.connect import connect
-        from distmfcc.cluster.crew import DaskCrew
-        from distmfcc.coordinator import coordinate
-        from distmfcc.crew import Line
-
-        gc.freeze()
-
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes as an error
-    line, inbox = Line(send, cancelled), SimpleQueue[Any]()
-
-    def listen() -> None:
+    def _listen(self) -> None:
         try:
-            for _ in ("options", "order"):
-                inbox.put(pickle.load(instructions))
-            instructions.read(1)
-        except (EOFError, pickle.UnpicklingError):  # refused, or the submitting process has died
+            while True:
+                self._inbox.put(pickle.load(self._instructions))
+        except (EOFError, pickle.UnpicklingError):
             pass
         finally:
-            cancelled.set()
-            inbox.put(None)
+            self._is_alone.set()
 
-    def receive() -> Any:
-        message = inbox.get()
-        line.check_not_cancelled()
-        return message
+    def _watch_parent(self) -> None:
+        """The input does not end while a forked child of the parent holds a copy of it."""
+        while os.getppid() == self._parent and not self._is_alone.wait(_POLL_SECONDS):
+            pass
+        self._cancelled.set()
+        self._is_over.wait(_GRACE_SECONDS)  # a bucket's lock would take long to lapse
+        end_own_family()
 
-    threading.Thread(target=listen, daemon=True).start()
-    cluster = ExitStack()
-    client = cluster.enter_context(connect(receive(), device))
-    # The cluster closes while the index is being written.
-    with cluster, ThreadPoolExecutor(1) as closer:
-        order = receive()
-        crew = DaskCrew(order, client, bool(device), on_closed=lambda: closer.submit(cluster.close))
-        return coordinate(order, crew, line, send)
+
+def _in_background(work: Callable[[], object]) -> None:
+    Thread(target=work, daemon=True).start()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else None)
+    _Host(int(sys.argv[1])).serve(sys.argv[2], sys.argv[3] if sys.argv[3:] else None)

@@ -25,6 +25,9 @@ DEVICE_VARIABLE = "DISTMFCC_PRELOAD_FOR"
 def start(device: str) -> None:
     """Call it before Dask is imported. It returns at once."""
     os.environ.update(ENVIRONMENT | {DEVICE_VARIABLE: device})
+    # The resource tracker would complain of the semaphores that it removes for a killed host.
+    filters = os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker"
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, filters))
     forkserver.set_forkserver_preload(["distmfcc.cluster.preload"])
     with suppress(OSError):  # TMPDIR is too long for a socket, and Dask will spawn its workers
         forkserver.ensure_running()

@@ -5,13 +5,11 @@ again, and refuses to start any from a Dask worker. The program is `python -m di
 """
 
 import os
-import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from itertools import islice
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
@@ -21,7 +19,6 @@ from distmfcc.errors import DistmfccError, RunError, as_user_error
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_POLL_SECONDS = 0.2
 _EXIT_SECONDS = 2.0
 _ITEMS_AT_HOME = 32
 _MOST_MAPPERS = 4  # the caller's own share keeps more from being busy
@@ -44,55 +41,40 @@ def start_python(module: str, *arguments: str, **options: Any) -> "subprocess.Po
     )
 
 
-class ChildDied(RunError):
-    pass
-
-
 class Child:
     """Answers each message with what a function returns. It ends when this process does."""
 
-    def __init__(self, set_up: Callable[[], Callable[[Any], Any]], shared: Sequence[int] = ()):
-        """The child calls `set_up` for that function. It inherits the `shared` descriptors."""
+    def __init__(self, function: Callable[[Any], Any]) -> None:
         self._pipe, theirs = Pipe()
         with theirs:
             self._process = start_python(
                 __name__,
                 str(theirs.fileno()),
-                str(os.getpid()),
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), *shared],
+                pass_fds=[theirs.fileno()],
             )
-        self.send(set_up)
-
-    @property
-    def is_open(self) -> bool:
-        return not self._pipe.closed
+        self.send(function)
 
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # `answer` tells of its death
             self._pipe.send(message)
 
-    def answer(self, check: Callable[[], None] = lambda: None) -> Any:
-        """Raises what the function raised. `check` may raise, to stop waiting."""
+    def answer(self) -> Any:
+        """Raises what the function raised."""
         try:
-            while not self._pipe.poll(_POLL_SECONDS):
-                check()
             answer = self._pipe.recv()
         except (EOFError, OSError):
-            raise ChildDied(
+            raise RunError(
                 f"A child process died (status {self.close()}), perhaps for lack of memory."
             ) from None
         if isinstance(answer, DistmfccError):
             raise answer
         return answer
 
-    def hang_up(self) -> None:
-        self._pipe.close()
-        self._process.terminate()
-
     def close(self) -> int:
         """Returns its exit status."""
-        self.hang_up()
+        self._pipe.close()
+        self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         self._process.kill()
@@ -104,8 +86,8 @@ def map_apart(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> I
     items, count = iter(items), min(len(usable_cores()), _MOST_MAPPERS)
     yield from map(function, islice(items, _ITEMS_AT_HOME if count > 1 else None))
     with ExitStack() as children:
-        first, set_up = list(islice(items, count)), partial(_itself, function)
-        busy = deque(children.enter_context(closing(Child(set_up))) for _ in first)
+        first = list(islice(items, count))
+        busy = deque(children.enter_context(closing(Child(function))) for _ in first)
         for child, item in zip(busy, first, strict=True):
             child.send(item)
         for item in items:
@@ -116,18 +98,8 @@ def map_apart(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> I
         yield from (child.answer() for child in busy)
 
 
-def exit_if_orphaned() -> None:
-    """For a child to call during long work. Between messages it notices by itself."""
-    if os.getppid() != int(sys.argv[2]):
-        sys.exit()
-
-
-def _itself(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return function
-
-
 def _serve(pipe: Connection) -> None:
-    function = pipe.recv()()
+    function = pipe.recv()
     while True:
         message = pipe.recv()
         try:
@@ -138,8 +110,7 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding also stops what it has started
     try:
         _serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError, SystemExit):
+    except (EOFError, ConnectionError):
         os._exit(0)

@@ -50,6 +50,9 @@ class ClusterOptions(Options):
     batch_mib: float | None = Field(default=None, ge=0.01, le=2048)
     """MiB of audio in a batch. Left out: 128 with a GPU and 16 without, or what fits."""
 
+    hang_seconds: float = Field(default=60, ge=0.1, le=1e6)
+    """A decoder or a command that makes no progress for this long is killed, and its clip fails."""
+
     dashboard: str | None = None
     """A port for Dask's dashboard, on loopback; `host:port` opens it elsewhere. Needs bokeh."""
 

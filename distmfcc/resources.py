@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from distmfcc.engines.gpu.lane import GPU_BATCHES_PER_LANE
 from distmfcc.errors import JobError
+from distmfcc.forks import DECODERS
 from distmfcc.job import ClusterOptions
 
 MIB = 1 << 20
@@ -50,6 +51,8 @@ class Pools(NamedTuple):
 
     @classmethod
     def start(cls, share: Share, options: ClusterOptions, device: str) -> "Pools":
+        """Also starts the server that forks the decoders, which takes a while to be ready."""
+        DECODERS.start()
         readers = ThreadPool(share.threads(options, device))
         is_one = device == "cpu"
         return cls(readers, readers if is_one else ThreadPool(share.decoders(options)))

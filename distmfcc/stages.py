@@ -29,6 +29,11 @@ class StageClock:
                 return
             yield item
 
+    def move(self, seconds: float, counted_as: Stage, stage: Stage) -> None:
+        with self._lock:
+            self.seconds[counted_as] -= seconds
+            self.seconds[stage] += seconds
+
     @contextmanager
     def timing(self, stage: Stage) -> Iterator[None]:
         started = time.perf_counter()

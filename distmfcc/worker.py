@@ -2,8 +2,8 @@
 
 Each thread of a pool takes a stretch of a task's files along a route: it reads them, has them
 decoded and computed, and writes the rows. So reading, upload, kernels, download and writing all
-overlap. Tasks share the pool, and overlap too. What a GPU cannot decode goes to a process for each
-core, in small lots, so that all have some to the end.
+overlap. Tasks share the pool, and overlap too. The CPU decodes in child processes. Beside a GPU
+there is one for each core, and they get small lots, so that all have some to the end.
 """
 
 import threading
@@ -23,6 +23,7 @@ from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Capacity
 from distmfcc.engines.factory import inspect_gpu, new_engine, starting_gpu
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.forks import DECODERS
 from distmfcc.importing import without_collections
 from distmfcc.job import Job
 from distmfcc.plan import Task, balanced_bounds, costs
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 
 _FILES_AT_A_TIME = 16
 _LOT_BYTES = 8 << 20  # of cost: a fraction of a second of MP3, and about one of Opus
-_WORTH_A_PROCESS = 2 << 20
+_WORTH_DIVIDING = 2 << 20
 _OPEN_FILES = 256  # libsndfile takes a second descriptor for each
 
 
@@ -52,6 +53,7 @@ class Worker:
     def __init__(self, job: Job, device: str, share: Share, pools: Pools | None = None) -> None:
         """Given `pools` close with the worker."""
         self._job = job
+        DECODERS.start()  # it imports while the engine starts
         name, gpu_free = inspect_gpu() if device == "gpu" else ("CPU", None)
         threads = share.threads(job.cluster, device)
         self._limits = memory_limits(job.cluster, share, gpu_free)
@@ -67,6 +69,7 @@ class Worker:
             helpers=Helpers(self._pools.readers, threads),
             files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // threads)),
             stopping=threading.Event(),
+            hang_seconds=job.cluster.hang_seconds,
         )
         decoding = replace(self._setting, capacity=Capacity(self._limits.decoded_bytes))
         self._gpu_route: GpuRoute | None = None
@@ -137,9 +140,10 @@ class Worker:
         shard.fetch_the_rest(left)
         if len(left):
             sizes = costs(shard.files.with_only(shard.files.bounds[left]))
-            if self._pools.decoders is self._pools.readers or sizes.sum() < _WORTH_A_PROCESS:
+            if self._pools.decoders is self._pools.readers or sizes.sum() < _WORTH_DIVIDING:
                 self._cpu_route.run(shard, left)
             else:
-                lots = [left[run] for run, _ in runs_within((sizes, _LOT_BYTES))]
-                self._pools.decoders.map(partial(self._cpu_route.run_apart, shard), lots, 1)
+                lots = [left[part] for part, _ in runs_within((sizes, _LOT_BYTES))]
+                run = partial(self._cpu_route.run, shard, is_shared=False)
+                self._pools.decoders.map(run, lots, 1)
         shard.let_go(positions)

@@ -3,11 +3,16 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from distmfcc import worker
 from distmfcc.engines.gpu.detect import choose_device
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.routes import cpu
+from distmfcc.routes.decoder import Decoder
+from distmfcc.routes.pulse import Pulse
+from distmfcc.sources import fetch
 from tests.bench import Bench
 from tests.host.device import HostDevice
 from tests.support import ROOT, run_job
@@ -53,6 +58,28 @@ def run_on(monkeypatch):
             return run_job(input, output, cluster=dict(cluster, device=device), **options)
 
     return run
+
+
+class _DecoderHere:
+    is_new, is_open = False, True
+
+    def __init__(self, setting, pin):
+        buffer = np.empty(setting.capacity.size, np.uint8)
+        self._decoder = Decoder(setting, buffer, Pulse(), fetch.read_range)
+
+    def steps(self, lot, clock, check):
+        return self._decoder.steps(lot, clock)
+
+    def close(self, *_):
+        pass
+
+    hang_up = close
+
+
+@pytest.fixture
+def decoding_here(monkeypatch):
+    """Jobs decode in this process, where patches and probes reach the decoder."""
+    monkeypatch.setattr(cpu, "DecoderProcess", _DecoderHere)
 
 
 @pytest.fixture

@@ -1,57 +1,76 @@
-"""The processes that decode beside a GPU. Here they feed the CPU's engine too."""
+"""The processes that decode on the CPU, and files that crash or hang them."""
 
+import os
+import signal
 import sys
-import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
 
 import distmfcc
-from distmfcc import RunCancelled, RunError, resources, worker
-from tests.support import assert_same_bits, encode, put, python_environment, run_job, speech
+from distmfcc import RunCancelled, RunError, forks, resources, worker
+from distmfcc.routes import decoder_process, mishaps
+from distmfcc.routes.pulse import Pulse
+from tests.bad_reads import bad_reads, is_alive, spoil, times_met, wait_for  # noqa: F401
+from tests.support import (
+    assert_holds,
+    assert_same_bits,
+    encode,
+    put,
+    python_environment,
+    run_job,
+    run_python,
+    speech,
+    write_corpus,
+)
 from tests.test_segments import BOUNDS, LONG, STEREO, kaldi_folder
+
+pytestmark = pytest.mark.usefixtures("bad_reads")
+
+CLIP = speech(4000)
+IMPATIENT = {"hang_seconds": 1}
+SCRIPT = (
+    "import sys, distmfcc\n"
+    "options = {'allow_commands': True, 'cluster': {'device': 'cpu', 'hang_seconds': %d}}\n"
+    "job = distmfcc.Job(input=sys.argv[1], output=sys.argv[2], **options)\n"
+    "print(distmfcc.submit(job).result().failures)"
+)
 
 
 @pytest.fixture
-def apart(monkeypatch):
-    """Call it to have all later jobs decode in other processes."""
-
-    def switch():
-        start = resources.Pools.start
-        monkeypatch.setattr(resources.Pools, "start", lambda *given: start(*given[:2], "gpu"))
-        monkeypatch.setattr(worker, "_WORTH_A_PROCESS", 0)
-        monkeypatch.setattr(worker, "_LOT_BYTES", 200_000)
-
-    return switch
+def as_beside_a_gpu(monkeypatch):
+    """Small lots go to a pool of their own."""
+    start = resources.Pools.start
+    monkeypatch.setattr(resources.Pools, "start", lambda *given: start(*given[:2], "gpu"))
+    monkeypatch.setattr(worker, "_WORTH_DIVIDING", 0)
+    monkeypatch.setattr(worker, "_LOT_BYTES", 200_000)
 
 
-def descendants(word):
-    children = psutil.Process().children(recursive=True)
-    return [each for each in children if word in " ".join(each.cmdline())]
+def server():
+    return psutil.Process(forks.DECODERS._running[0].pid)
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
+def commands(folder, **lines):
+    """Each ends by printing `CLIP`."""
+    audio = put(folder / "a.wav", encode(CLIP))
+    text = "".join(f"{name} {line}; cat {audio} |\n" for name, line in lines.items())
+    return put(folder / "wav.scp", text.encode())
 
 
-def start_sleeping_job(tmp_path):
-    put(tmp_path / "a.wav", encode(speech(4000)))
-    line = f"a test -e {tmp_path}/awake || sleep 654; cat {tmp_path}/a.wav |\n"
-    options = {"allow_commands": True, "cluster": {"device": "cpu"}}
-    job = distmfcc.Job(
-        input=put(tmp_path / "wav.scp", line.encode()), output=tmp_path / "out", **options
-    )
-    run = distmfcc.submit(job)
-    return job, run, wait_for(lambda: descendants("sleep 654"))
+def start(listed, **cluster):
+    options = {"allow_commands": True, "cluster": {"device": "cpu"} | cluster}
+    return distmfcc.submit(distmfcc.Job(input=listed, output=listed.parent / "out", **options))
+
+
+def sleepers(parent):
+    with suppress(psutil.NoSuchProcess):
+        return [each for each in parent.children(recursive=True) if each.name() == "sleep"]
 
 
 @pytest.mark.parametrize("batch_mib", [0.02, 0.3, 16])
-def test_processes_give_the_same_store_as_threads(tmp_path, device, apart, batch_mib):
+def test_lots_and_batches_do_not_change_the_store(tmp_path, device, request, batch_mib):
     mp3 = encode(LONG, "MP3", "MPEG_LAYER_III")
     contents = {
         "a.mp3": mp3,
@@ -64,52 +83,213 @@ def test_processes_give_the_same_store_as_threads(tmp_path, device, apart, batch
     segments = [(f"{name}-{i}", name, *bounds) for i, bounds in parts for name in contents]
     folder = kaldi_folder(tmp_path / "data", contents, segments)
     options = {"audio": {"channel": "each", "speeds": [1, 0.9]}}
-    _, expected = run_job(folder, tmp_path / "threads", cluster={"device": device}, **options)
-    apart()
+    _, expected = run_job(folder, tmp_path / "usual", cluster={"device": device}, **options)
+    request.getfixturevalue("as_beside_a_gpu")
     cluster = {"device": device, "threads": 2, "batch_mib": batch_mib}
-    _, store = run_job(folder, tmp_path / "processes", cluster=cluster, **options)
+    _, store = run_job(folder, tmp_path / "in lots", cluster=cluster, **options)
 
     assert (store.ids, store.failures) == (expected.ids, expected.failures)
     assert (len(store), len(store.failures)) == (7 * 5 * 2, 14)
     assert_same_bits(np.concatenate(list(store)), np.concatenate(list(expected)))
-    assert not descendants("distmfcc.children")
+    wait_for(lambda: not server().children())
 
 
-@pytest.mark.parametrize("is_apart", [False, True])
-def test_cancelling_stops_a_command(tmp_path, apart, is_apart):
-    if is_apart:
-        apart()
-    _, run, sleepers = start_sleeping_job(tmp_path)
+@pytest.mark.parametrize("is_in_lots", [False, True])
+def test_files_that_crash_or_hang_fail_alone(tmp_path, request, is_in_lots):
+    if is_in_lots:
+        request.getfixturevalue("as_beside_a_gpu")
+    corpus = write_corpus(tmp_path / "in", 40)
+    ids = list(corpus)
+    faults = {
+        ids[0]: ("segfault", 0, "its decoder crashed (Segmentation fault)"),
+        ids[7]: ("signal", signal.SIGABRT, "its decoder crashed (Aborted)"),
+        ids[8]: ("signal", signal.SIGKILL, "its decoder was killed, perhaps for lack of memory"),
+        ids[20]: ("exit", 3, "its decoder ended with status 3"),
+        ids[39]: ("hang", 0, "its decoder hung, with no progress for 1 s"),
+    }
+    for name, (kind, number, _) in faults.items():
+        spoil(tmp_path / "in" / name, kind, number)
+    _, store = run_job(tmp_path / "in", tmp_path / "out", cluster=IMPATIENT)
+    assert {name: why.partition(". ")[0] for name, why in store.failures.items()} == {
+        name: reason for name, (_, _, reason) in faults.items()
+    }
+    assert_holds(store, {name: corpus[name] for name in ids if name not in faults})
+    wait_for(lambda: not server().children())
+
+
+def test_a_few_files_beside_a_gpu_are_isolated_too(tmp_path, engine_place, run_on):
+    corpus = write_corpus(tmp_path / "in", 3)
+    spoil(put(tmp_path / "in/bad.mp3", encode(CLIP, "MP3", "MPEG_LAYER_III")), "segfault")
+    _, store = run_on(engine_place, tmp_path / "in", tmp_path / "out")
+    assert store.ids == list(corpus)
+    assert "crashed" in store.failures["bad.mp3"]
+
+
+@pytest.mark.parametrize("batch_mib", [0.05, 16])
+def test_a_crash_midway_fails_the_same_clips_whatever_the_batches(tmp_path, batch_mib):
+    samples = speech(800_000)
+    parts = [(0, 9000), (100_000, 160_000), (500_000, 700_000), (750_000, 760_000)]
+    segments = [(f"{name}{i}", name, *part) for name in "ab" for i, part in enumerate(parts)]
+    folder = kaldi_folder(tmp_path / "data", dict.fromkeys("ab", encode(samples)), segments)
+    first = (folder / "wav.scp").read_text().split()[1]
+    spoil(folder / first, "segfault", offset=1_000_000)
+    _, store = run_job(folder, tmp_path / "out", cluster={"batch_mib": batch_mib})
+    assert list(store.failures) == ["a2", "a3"]
+    good = [each for each in segments if each[0] not in store.failures]
+    assert_holds(store, {name: samples[start:end] for name, _, start, end in good})
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+def test_a_signal_from_outside_costs_no_clip(tmp_path, monkeypatch, number):
+    monkeypatch.setattr("distmfcc.routes.cpu.reason_for_loss", lambda *_: pytest.fail("blamed"))
+    corpus = write_corpus(tmp_path / "in", 5)
+    victim = tmp_path / "in" / list(corpus)[2]
+    spoil(victim, "signal", number, times=1)
+    assert_holds(run_job(tmp_path / "in", tmp_path / "out", cluster=IMPATIENT)[1], corpus)
+    assert times_met(victim) > 1
+
+
+@pytest.mark.parametrize("victims", ["idle decoders", "server"])
+def test_others_may_die_too(tmp_path, monkeypatch, victims):
+    steps, killed = decoder_process.DecoderProcess.steps, []
+
+    def kill_first(decoder, *given):
+        if not (decoder.is_new or killed):
+            killed.extend([server()] if victims == "server" else server().children())
+            for process in killed:
+                process.kill()
+        return steps(decoder, *given)
+
+    monkeypatch.setattr(decoder_process.DecoderProcess, "steps", kill_first)
+    corpus = write_corpus(tmp_path / "in", 8)
+    cluster = {"threads": 1, "batch_mib": 0.1}
+    assert_holds(run_job(tmp_path / "in", tmp_path / "out", cluster=cluster)[1], corpus)
+    assert killed
+
+
+def test_slow_files_and_commands_are_no_hang_but_a_silent_one_is(tmp_path):
+    listed = commands(
+        tmp_path, busy="for i in {1..30}; do sleep 0.05; echo >&2; done", idle="sleep 654"
+    )
+    slow = put(tmp_path / "slow.wav", encode(CLIP))
+    spoil(slow, "slow", 256)
+    listed.write_text(f"{listed.read_text()}slow {slow}\n")
+    run = start(listed, threads=3, **IMPATIENT)
+    [(name, reason)] = run.result(60).failures.items()
+    assert (name, reason.partition(",")[0]) == ("idle", "its command or decoder hung")
+    assert_holds(distmfcc.open(tmp_path / "out"), {"busy": CLIP, "slow": CLIP})
+    assert times_met(slow) > 30
+
+
+def test_reading_in_circles_is_no_progress():
+    pulse = Pulse()
+    on_read = pulse.for_reads(1 << 20)
+    for _ in range(1000):
+        on_read(1 << 20)
+    assert 16 <= pulse.beats < 50
+
+
+def test_a_suspended_job_goes_on(tmp_path):
+    listed = commands(
+        tmp_path,
+        a=f"echo >> {tmp_path}/runs; until test -e {tmp_path}/go; do sleep 0.02; echo >&2; done",
+    )
+    command = [sys.executable, "-c", SCRIPT % 1, listed, tmp_path / "out"]
+    with psutil.Popen(command, env=python_environment()) as process:
+        wait_for((tmp_path / "runs").exists)
+        os.kill(process.pid, signal.SIGSTOP)
+        family = process.children(recursive=True)
+        for number in (signal.SIGSTOP, signal.SIGCONT):
+            for each in family:
+                with suppress(psutil.NoSuchProcess):
+                    each.send_signal(number)
+            if number == signal.SIGSTOP:  # for longer than a hang, and the worker wakes first
+                with suppress(psutil.TimeoutExpired):
+                    process.wait(1.5)
+                process.resume()
+        put(tmp_path / "go", b"")
+    assert_holds(distmfcc.open(tmp_path / "out"), {"a": CLIP})
+    assert (tmp_path / "runs").read_text() == "\n"
+
+
+def test_many_losses_stop_the_run_unless_a_good_file_still_decodes(tmp_path, monkeypatch):
+    monkeypatch.setattr(mishaps, "_MOST_CRASHES", 3)
+    for name in "bcdefghi":
+        spoil(put(tmp_path / f"in/{name}.wav", encode(CLIP)), "segfault")
+    with pytest.raises(RunError, match=r"3 decoders in a row .* crashed \(Segm.*, at .*d\.wav"):
+        run_job(tmp_path / "in", tmp_path / "none", cluster={"threads": 1})
+    put(tmp_path / "in/a.wav", encode(CLIP))
+    _, store = run_job(tmp_path / "in", tmp_path / "out", cluster={"threads": 1})
+    assert (store.ids, len(store.failures)) == (["a.wav"], 8)
+
+
+@pytest.mark.parametrize(
+    ("library", "cause"),
+    [
+        ("raise OSError('no libsndfile')", "OSError: no libsndfile"),
+        ("import os; os._exit(1)", "died"),
+    ],
+)
+def test_decoders_that_cannot_start_stop_the_run(tmp_path, monkeypatch, library, cause):
+    write_corpus(tmp_path / "in", 1)
+    put(tmp_path / "broken/soundfile.py", library.encode())
+    monkeypatch.setattr("distmfcc.routes.cpu._MOST_FALSE_STARTS", 2)
+    monkeypatch.syspath_prepend(tmp_path / "broken")
+    forks.DECODERS.stop()
+    try:
+        with pytest.raises(RunError, match=f"decode audio cannot start: .*{cause}"):
+            run_job(tmp_path / "in", tmp_path / "out")
+    finally:
+        forks.DECODERS.stop()
+
+
+def test_each_job_has_its_own_folder_and_environment(tmp_path, monkeypatch):
+    servers = []
+    for name in "ab":
+        listed = commands(tmp_path / name, clip='echo "$WORD" > seen')
+        monkeypatch.chdir(listed.parent)
+        monkeypatch.setenv("WORD", name)
+        assert start(listed).result(60).ok
+        assert (listed.parent / "seen").read_text() == f"{name}\n"
+        servers.append(server())
+    assert servers[0] == servers[1]
+
+
+def test_a_fork_of_the_caller_has_its_own_server_and_spares_ours():
+    code = (
+        "import os, sys; from distmfcc.forks import DECODERS as server\n"
+        "def pid(): server.start(); return server._running[0].pid\n"
+        "first = pid()\n"
+        "if not os.fork(): sys.exit(pid() == first)\n"
+        "print(os.wait()[1], pid() == first)"
+    )
+    done = run_python("-c", code)
+    assert (done.stdout, done.stderr) == ("0 True\n", "")
+
+
+def test_cancelling_stops_a_command_and_a_hung_decoder(tmp_path):
+    listed = commands(tmp_path, a="timeout 654 sleep 654")
+    spoil(hung := put(tmp_path / "hung.wav", encode(speech(999_999))), "hang")
+    listed.write_text(f"{listed.read_text()}b {hung}\n")
+    run = start(listed, threads=2)
+    wait_for(lambda: times_met(hung) and sleepers(server()))
+    family = server().children(recursive=True)
     run.cancel()
     with pytest.raises(RunCancelled):
         run.result(timeout=30)
-    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in sleepers))
-    assert not descendants("distmfcc.children")
-
-
-def test_a_decoder_that_dies_stops_the_run_and_fails_no_clip(tmp_path, apart):
-    apart()
-    job, run, sleepers = start_sleeping_job(tmp_path)
-    for process in descendants("distmfcc.children") + sleepers:
-        process.kill()
-    with pytest.raises(RunError, match=r"died \(status -9\).*decoding the clips"):
-        run.result(timeout=30)
-    put(tmp_path / "awake", b"")
-    report = distmfcc.submit(job).result(timeout=30)
-    assert (report.clips, report.failures) == (1, {})
+    wait_for(lambda: not any(map(is_alive, family)))
 
 
 def test_a_killed_worker_leaves_no_decoder_or_command(tmp_path):
-    script = (
-        "import sys, distmfcc; from distmfcc import resources, worker\n"
-        "start, worker._WORTH_A_PROCESS = resources.Pools.start, 0\n"
-        "resources.Pools.start = lambda *given: start(*given[:2], 'gpu')\n"
-        "options = {'allow_commands': True, 'cluster': {'device': 'cpu'}}\n"
-        "distmfcc.submit(distmfcc.Job(input=sys.argv[1], output=sys.argv[2], **options)).result()"
-    )
-    listed = put(tmp_path / "wav.scp", b"a sleep 65; true |\n")
+    listed = commands(tmp_path, a="sleep 654")
+    spoil(hung := put(tmp_path / "hung.wav", encode(speech(999_999))), "hang")
+    listed.write_text(f"{listed.read_text()}b {hung}\n")
+    script = SCRIPT.replace("'cpu'", "'cpu', 'threads': 2") % 600
     command = [sys.executable, "-c", script, listed, tmp_path / "out"]
     with psutil.Popen(command, env=python_environment()) as process:
-        left = wait_for(lambda: descendants("sleep 65")) + descendants("distmfcc.children")
-        process.kill()
-    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in left))
+        try:
+            wait_for(lambda: times_met(hung) and sleepers(process))
+            family = process.children(recursive=True)
+        finally:
+            process.kill()
+    wait_for(lambda: not any(map(is_alive, family)))

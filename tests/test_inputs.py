@@ -160,6 +160,7 @@ def test_an_id_that_now_names_another_file_is_refused_but_a_corpus_may_move(corp
     assert (report.hours_computed, store.sources) == (0, [str(corpus / "moved/a.wav")])
 
 
+@pytest.mark.usefixtures("decoding_here")
 def test_commands_fail_on_any_stage_and_keep_their_secrets(corpus, monkeypatch):
     monkeypatch.setattr(commands, "MAX_OUTPUT_BYTES", 1 << 20)
     audio = corpus / "audio/a.wav"

@@ -43,7 +43,7 @@ CASES = {
 
 
 @pytest.fixture
-def compare(tmp_path, run_on, monkeypatch):
+def compare(tmp_path, run_on, monkeypatch, decoding_here):
     """Runs a job with large and with small batches, and returns the second."""
     monkeypatch.setattr(resampling, "SEGMENT_SAMPLES", 2000)
     monkeypatch.setattr(layout, "_CHUNK_BYTES", 320)  # several shards for a clip
@@ -137,6 +137,7 @@ def test_a_large_flac_in_a_batch_is_decoded_in_sections(tmp_path, host_device, m
     assert damaged is None
 
 
+@pytest.mark.usefixtures("decoding_here")
 def test_memory_does_not_grow_with_a_recording(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "_CHUNK_BYTES", 4096)
     peaks = []

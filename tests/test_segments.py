@@ -145,6 +145,7 @@ def test_damage_fails_only_the_segments_that_it_touches(
 
 
 @pytest.mark.parametrize("container", ["FLAC", "WAV"])
+@pytest.mark.usefixtures("decoding_here")
 def test_only_what_is_needed_is_read(tmp_path, engine_place, run_on, monkeypatch, container):
     monkeypatch.setattr(shared, "_SEGMENTED_BYTES", 1 << 20)
     content = encode(np.tile(LONG, 60), container)
@@ -160,6 +161,7 @@ def test_only_what_is_needed_is_read(tmp_path, engine_place, run_on, monkeypatch
 
 
 @pytest.mark.parametrize("cluster", [{}, {"batch_mib": 0.03}])
+@pytest.mark.usefixtures("decoding_here")
 def test_a_stream_is_decoded_once_and_no_further_than_its_last_segment(
     tmp_path, monkeypatch, cluster
 ):
@@ -242,6 +244,7 @@ def test_a_store_takes_new_segments_and_texts_but_not_changed_times(tmp_path):
 
 
 @pytest.mark.parametrize("error", [0, -1, 1, -60_000, 7000, None])
+@pytest.mark.usefixtures("decoding_here")
 def test_a_long_stream_is_right_whatever_length_it_claims(tmp_path, monkeypatch, error):
     claimed = 0 if error is None else len(LONG) + error
     spills, spill = [], recording.Recording.spill

@@ -264,6 +264,7 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
         ("finish", "distmfcc.tally.Tally.index"),
     ],
 )
+@pytest.mark.usefixtures("decoding_here")
 def test_the_profile_names_the_stage_that_was_held_up(audio, output, monkeypatch, stage, slow):
     """The clocks jump by an hour inside the stage."""
     write_corpus(audio, 1)

@@ -25,6 +25,8 @@ class AudioFile:
     """Of a file that holds these bytes and no others, if there is one."""
     is_remote = False
     """Whether each read is a request."""
+    on_read: Callable[[int], None] | None = None
+    """Is told how many bytes each read gave."""
 
     def __init__(self, size: int, read: Callable[[int, int], bytes], head: bytes = b"") -> None:
         """`read` takes a count and an offset, and may give less. `head` has been read already."""
@@ -68,6 +70,8 @@ class AudioFile:
         view, filled = view[: max(0, self.size - offset)], 0
         while filled < len(view) and (count := self._read_part(view[filled:], offset + filled)):
             filled += count
+            if self.on_read:
+                self.on_read(count)
         return filled
 
     def _read_part(self, view: NDArray[np.uint8], offset: int) -> int:
@@ -88,6 +92,8 @@ class AudioFile:
                 if not more:
                     break
                 self._kept += more
+                if self.on_read:
+                    self.on_read(len(more))
         return offset - self._kept_at, end - self._kept_at
 
 
@@ -166,7 +172,7 @@ def new_descriptor(file: AudioFile, repair: Repair | None = None) -> int:
     if file.descriptor is not None and repair == (b"", 0, file.size):
         os.lseek(file.descriptor, 0, os.SEEK_SET)
         return os.dup(file.descriptor)
-    with _nameless_file(repair.end - repair.start) as copy:
+    with nameless_file(in_memory=repair.end - repair.start <= _MOST_BYTES_IN_MEMORY) as copy:
         copy.write(repair.header)
         for at in range(repair.start, repair.end, _COPY_BYTES):
             copy.write(file.read(at, min(_COPY_BYTES, repair.end - at)))
@@ -174,7 +180,7 @@ def new_descriptor(file: AudioFile, repair: Repair | None = None) -> int:
         return os.dup(copy.fileno())
 
 
-def _nameless_file(size: int) -> BinaryIO:
-    if size <= _MOST_BYTES_IN_MEMORY and hasattr(os, "memfd_create"):
+def nameless_file(in_memory: bool) -> BinaryIO:
+    if in_memory and hasattr(os, "memfd_create"):
         return open(os.memfd_create("audio"), "wb")
     return tempfile.TemporaryFile()

@@ -23,6 +23,7 @@ from distmfcc.errors import ClipError
 Bytes = NDArray[np.uint8]
 
 _STEP_VALUES = 1 << 18
+_MOST_VALUES_AT_ONCE = 1 << 20  # so that a long recording is not taken for a hang
 _SPARE_SAMPLES = 8192  # a stated length is often a few frames off
 
 
@@ -83,7 +84,8 @@ class Recording:
     def download(self) -> None:
         """Trades many small requests for a nameless copy."""
         if self._file.is_remote:
-            self._file = LocalFile(new_descriptor(self._file))
+            remote, self._file = self._file, LocalFile(new_descriptor(self._file))
+            self._file.on_read = remote.on_read
 
     def close(self) -> None:
         self._close_stream()
@@ -92,7 +94,7 @@ class Recording:
     def excerpt(
         self, first: int, end: int, check: Callable[[], None], space: Bytes | None = None
     ) -> NDArray[Any]:
-        """(samples, channels), with fewer only at the end. `check` may raise, to stop it.
+        """(samples, channels), with fewer only at the end. `check` is called as it gets on.
 
         It decodes into `space` if that is large enough, and counts on it until `own_samples`.
         """
@@ -156,27 +158,30 @@ class Recording:
             self._stream = NativeStream(self._file, header) if header else open_stream(self._file)
         step = _STEP_VALUES // self.channels
         while self._position < start and self._position != self.samples:
-            check()
-            self._read(np.empty((min(step, start - self._position), self.channels), self.dtype))
+            shape = min(step, start - self._position), self.channels
+            self._read(np.empty(shape, self.dtype), check)
         while True:
-            check()
             likely = max(self.expected_samples - self._position + _SPARE_SAMPLES, 0)
             count = min(end - self._position, likely or max(len(held), step))
             shape = len(held) + count, self.channels
             fits = space is not None and math.prod(shape) * self.dtype.itemsize <= len(space)
             out = np.ndarray(shape, self.dtype, space if fits else None)
             out[: len(held)] = held
-            held = out[: len(held) + self._read(out[len(held) :])]
+            held = out[: len(held) + self._read(out[len(held) :], check)]
             if self._position in (end, self.samples):
                 return held
 
-    def _read(self, out: NDArray[Any]) -> int:
+    def _read(self, out: NDArray[Any], check: Callable[[], None]) -> int:
+        done, most = 0, _MOST_VALUES_AT_ONCE // self.channels
         with self._lasting_failure() as stream:
-            count = stream.read_into(out) if self._position != self.samples else 0
-        self._position += count
-        if count < len(out):
-            self.samples = self._position
-        return count
+            while done < len(out) and self._position != self.samples:
+                check()
+                part = out[done : done + most]
+                count = stream.read_into(part)
+                done, self._position = done + count, self._position + count
+                if count < len(part):
+                    self.samples = self._position
+        return done
 
     @contextmanager
     def _lasting_failure(self) -> Iterator[Stream | NativeStream]:

@@ -1,70 +1,142 @@
 """Has files decoded on the CPU, and takes their samples through either engine to the store."""
 
-import threading
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import islice
 
+import numpy as np
+from numpy.typing import NDArray
+
 from distmfcc.engines.base import Engine, Want
-from distmfcc.routes.decoder import Decoder, Failed, Filled, Long, Lot, Step, Steps
-from distmfcc.routes.decoder_process import DecoderProcess
+from distmfcc.forks import EXIT_SECONDS, Lost
+from distmfcc.routes.decoder import Failed, Filled, Long, Lot, Step, Steps
+from distmfcc.routes.decoder_process import DecoderProcess, cannot_start
 from distmfcc.routes.long import LongRecording
+from distmfcc.routes.mishaps import Streak, reason_for_loss
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
 from distmfcc.sources.clips import Positions
+from distmfcc.sources.entries import Access
+
+_MOST_FALSE_STARTS = 5
 
 
 class CpuRoute:
-    """Each calling thread has a decoder, and with it a batch, of its own."""
+    """Each calling thread borrows a decoder's process, and with it a batch."""
 
     def __init__(self, setting: Setting, engine: Engine) -> None:
         self._setting, self._engine = setting, engine
-        self._per_thread = threading.local()
-        self._processes: list[DecoderProcess] = []
+        self._idle: list[DecoderProcess] = []
+        self._streak = Streak()
 
-    def run(self, shard: Shard, positions: Positions) -> None:
-        """Decodes in the calling thread."""
-        if not hasattr(self._per_thread, "decoder"):
-            buffer = self._engine.allocate(self._setting.capacity.size)
-            check = self._setting.check_not_stopping
-            self._per_thread.decoder = Decoder(self._setting, buffer, check)
-        self._follow(self._per_thread.decoder, shard, positions)
-
-    def run_apart(self, shard: Shard, positions: Positions) -> None:
-        """Decodes in the calling thread's process, which starts when it is first needed."""
-        self._setting.check_not_stopping()
-        process = getattr(self._per_thread, "process", None)
-        if not (process and process.child.is_open):
-            process = self._per_thread.process = DecoderProcess(self._setting, self._engine.pin)
-            self._processes.append(process)
-        self._follow(process, shard, positions)
+    def run(self, shard: Shard, positions: Positions, is_shared: bool = True) -> None:
+        """If it `is_shared`, idle readers help with the pieces of a long recording."""
+        entries = shard.files.entries_of(positions)[0]
+        waiting = [entries[~shard.decoded_on_gpu[entries]]]
+        kills, false_starts = Counter[int](), 0
+        while waiting:
+            shard.check()
+            if not len(entries := waiting.pop()):
+                continue
+            is_left = np.ones(len(entries), bool)
+            try:
+                with self._decoder() as decoder:
+                    was_new = decoder.is_new
+                    self._follow(decoder, shard, entries, is_left, is_shared)
+            except Lost as lost:
+                at = decoder.pulse.entry
+                is_false_start = at is None and was_new and is_left.all()
+                false_starts = false_starts + 1 if is_false_start else 0
+                if false_starts == _MOST_FALSE_STARTS:
+                    raise cannot_start(f"the last of {false_starts} {lost}") from None
+                left = entries[is_left]
+                waiting += (
+                    [left]
+                    if at is None
+                    else self._blame(shard, lost, entries.item(at), left, kills)
+                )
 
     def close(self) -> None:
-        for process in self._processes:
-            process.child.hang_up()
-        while self._processes:
-            self._processes.pop().child.close()
+        """Those that are in use are closed by their threads."""
+        idle = []
+        with suppress(IndexError):
+            while True:
+                idle.append(self._idle.pop())
+                idle[-1].hang_up()
+        deadline = time.monotonic() + EXIT_SECONDS
+        for decoder in idle:
+            decoder.close(max(0.0, deadline - time.monotonic()))
+
+    @contextmanager
+    def _decoder(self) -> Iterator[DecoderProcess]:
+        try:
+            decoder = self._idle.pop()
+        except IndexError:
+            decoder = DecoderProcess(self._setting, self._engine.pin)
+        try:
+            yield decoder
+        finally:
+            if decoder.is_open:
+                self._idle.append(decoder)
+            if self._setting.stopping.is_set():
+                self.close()
+
+    def _blame(
+        self, shard: Shard, lost: Lost, entry: int, left: Positions, kills: Counter[int]
+    ) -> list[Positions]:
+        """Returns what is to be decoded again, last first.
+
+        The file fails from `entry` on, whatever the batches were. The entries before it go alone,
+        so that many bad files do not each cost all that work again.
+        """
+        files = shard.files
+        position = files.files_of(np.array([entry])).item()
+        self._streak.add(lost, files.source(position), partial(self._decodes, shard))
+        kills[position] += lost.is_from_outside
+        if not (lost.is_from_outside and kills[position] == 1):
+            is_blamed = (left >= entry) & (left < files.bounds[position + 1])
+            reason = reason_for_loss(lost, files.access[position] == Access.COMMAND)
+            shard.failures.update(dict.fromkeys(left[is_blamed].tolist(), reason))
+            left = left[~is_blamed]
+        return [left[left >= entry], left[left < entry]]
+
+    def _decodes(self, shard: Shard, lot: Lot) -> bool:
+        decoder = DecoderProcess(self._setting, lambda _: None)
+        try:
+            with closing(decoder), closing(decoder.steps(lot, shard.clock, shard.check)) as steps:
+                return not isinstance(next(steps), Failed)
+        except Lost:
+            return False
 
     def _follow(
-        self, decoder: Decoder | DecoderProcess, shard: Shard, positions: Positions
+        self,
+        decoder: DecoderProcess,
+        shard: Shard,
+        entries: Positions,
+        is_left: NDArray[np.bool_],
+        is_shared: bool,
     ) -> None:
-        entries = shard.files.entries_of(positions)[0]
-        entries = entries[~shard.decoded_on_gpu[entries]]
-        kept = enumerate(map(shard.fetched.get, positions.tolist()))
-        fetched = {at: content for at, content in kept if content is not None}
-        lot = Lot(shard.files.with_only(entries), fetched, shard.writer.array.scratch_folder)
-        with closing(decoder.steps(lot, shard.clock)) as steps:
+        """Clears `is_left` for each entry once it is stored or has failed."""
+        with closing(decoder.steps(_lot(shard, entries), shard.clock, shard.check)) as steps:
             for drawn in steps:
                 step: Step | None = drawn
                 while isinstance(step, Long):
-                    entry, is_shared = entries.item(step.entry), isinstance(decoder, Decoder)
-                    step = self._take_long(shard, step, entry, steps, is_shared)
+                    at = step.entry
+                    step = self._take_long(shard, step, entries.item(at), steps, is_shared)
+                    if step is None:
+                        is_left[at] = False
+                        self._streak.end(_lot(shard, entries[at:][:1]))
                 if isinstance(step, Filled):
                     self._compute(shard, step, entries[step.entries])
+                    is_left[step.entries] = False
+                    self._streak.end(_lot(shard, entries[step.entries[:1]]))
                 elif isinstance(step, Failed):
                     failed = entries[step.entries].tolist()
                     shard.failures.update(dict.fromkeys(failed, step.reason))
+                    is_left[step.entries] = False
 
     def _compute(self, shard: Shard, batch: Filled, entries: Positions) -> None:
         clips, sources = shard.at_all_speeds(batch.clips, entries)
@@ -104,3 +176,10 @@ class CpuRoute:
                 return interruptions[0]
             recording.finish()
         return None
+
+
+def _lot(shard: Shard, entries: Positions) -> Lot:
+    positions = dict.fromkeys(shard.files.files_of(entries).tolist()) if shard.fetched else ()
+    kept = enumerate(map(shard.fetched.get, positions))
+    fetched = {at: content for at, content in kept if content is not None}
+    return Lot(shard.files.with_only(entries), fetched, shard.writer.array.scratch_folder)

@@ -1,10 +1,10 @@
-"""Decodes files into batches on the CPU. It alone decides that a clip has failed, and why."""
+"""Decodes files into batches on the CPU. It decides that a clip has failed, and why."""
 
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack
+from functools import partial
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
@@ -17,17 +17,14 @@ from distmfcc.audio.parsing import NO_SAMPLES
 from distmfcc.audio.recording import Recording
 from distmfcc.errors import ClipError
 from distmfcc.routes.pieces import Piece, Shape, pieces_of
+from distmfcc.routes.pulse import Pulse
 from distmfcc.routes.setting import Sizing
 from distmfcc.sources.clips import Files
 from distmfcc.sources.cuts import Cut, cuts_of
-from distmfcc.sources.entries import Access
-from distmfcc.sources.fetch import Fetched, open_file, reason_for
+from distmfcc.sources.fetch import Fetched, ReadRange, open_file, reason_for
 from distmfcc.sources.segments import misfit_reason
 from distmfcc.stages import StageClock
 
-# Checking is Python, so it takes turns anyway. Long turns for few threads keep the interpreter in
-# one core's cache, and spare most of the hand-overs of the GIL.
-_checking = threading.Semaphore(2)
 _BYTES_PER_SEEK = 8 << 20  # a download of this takes as long as the requests that find a segment
 _BLAMED = (ClipError, OSError)
 
@@ -65,11 +62,13 @@ Steps = Generator[Step, None, None]
 
 
 class Decoder:
-    """For one thread."""
+    """Whenever a library may be at work, `pulse` names the entry."""
 
-    def __init__(self, sizing: Sizing, buffer: NDArray[np.uint8], check: Callable[[], None]):
-        """`check` may raise, to stop it."""
-        self._sizing, self._buffer, self._check = sizing, buffer, check
+    def __init__(
+        self, sizing: Sizing, buffer: NDArray[np.uint8], pulse: Pulse, read_range: ReadRange
+    ) -> None:
+        self._sizing, self._buffer, self._pulse = sizing, buffer, pulse
+        self._read_range = read_range
         self._batch, self._entries = Batch(buffer, sizing.capacity.work), list[int]()
 
     def steps(self, lot: Lot, clock: StageClock) -> Steps:
@@ -84,11 +83,15 @@ class Decoder:
                     reach = max(cut.end if cut.end >= 0 else sys.maxsize for cut in cuts)
                     for cut, following in zip_longest(cuts, cuts[1:]):
                         try:
-                            yield from self._take(recording, cut, following, reach)
+                            self._pulse.turn_to(cut.entry)
+                            for step in self._take(recording, cut, following, reach):
+                                yield step
+                                self._pulse.turn_to(cut.entry)
                         except _BLAMED as error:
                             reason = reason_for(error, lot.files, at)
                             yield Failed(range(cut.entry, cut.entry + 1), reason)
                     recording.drop_samples()
+            self._pulse.rest()
         yield from self._hand_over()
 
     def _open_group(
@@ -101,7 +104,7 @@ class Decoder:
 
         def for_each(step: Callable[[int], None], among: Any) -> None:
             for at in list(among):
-                self._check()
+                self._pulse.turn_to(files.bounds.item(at))
                 try:
                     step(at)
                 except _BLAMED as error:
@@ -110,10 +113,17 @@ class Decoder:
                     failed.append(Failed(entries, reason_for(error, files, at)))
 
         def open_one(at: int) -> None:
-            file = open_file(files, at, fetched, self._check)
-            recordings[at] = open_files.enter_context(closing(Recording(file)))
+            file = open_file(files, at, fetched, self._pulse.beat, self._read_range)
+            file.on_read = self._pulse.for_reads(file.size)
+            recordings[at] = Recording(file)
+            open_files.push(partial(close, recordings[at], files.bounds.item(at)))
             if file.is_remote and files.entries_in(at) * _BYTES_PER_SEEK > file.size:
                 recordings[at].download()
+
+        def close(recording: Recording, entry: int, raised: object, *_: object) -> None:
+            if not raised:
+                self._pulse.turn_to(entry)
+            recording.close()
 
         def choose_reading(at: int) -> None:
             samples = recordings[at].samples or 0
@@ -124,8 +134,7 @@ class Decoder:
 
         with self._clock.timing("read"):
             for_each(open_one, positions)
-        may_download = (files.access == Access.REMOTE).any() and len(fetched) < len(files)
-        with self._clock.timing("decode"), nullcontext() if may_download else _checking:
+        with self._clock.timing("decode"):
             for_each(lambda at: recordings[at].read_header(), recordings)
             table = np.array([(at, each.rate) for at, each in recordings.items()], np.int64)
             found = cuts_of(files, self._sizing.audio, *table.reshape(-1, 2).T).tolist()
@@ -170,7 +179,7 @@ class Decoder:
         in_place = recording.channels == 1 and _is_apart(cut, following)
         in_place &= not (following and recording.can_seek)  # a section goes beyond its cut
         space = self._buffer[len(self._batch.data) :] if in_place else None
-        samples = recording.excerpt(cut.first, end, self._check, space)
+        samples = recording.excerpt(cut.first, end, self._pulse.beat, space)
         if len(samples) < end - cut.first:
             _end_of(recording, cut)
         return samples if len(samples) <= most else None
@@ -188,7 +197,7 @@ class Decoder:
                     return
             folder = self._lot.scratch_folder
             with self._clock.timing("decode"), tempfile.TemporaryFile(dir=folder) as scratch:
-                recording.spill(cut.first, reach, scratch, self._check)
+                recording.spill(cut.first, reach, scratch, self._pulse.beat)
         if not (yield from self._pieces(recording, cut, _end_of(recording, cut) or 0, False)):
             raise ClipError("it changed while it was being read. Run the job again")
 
@@ -207,7 +216,7 @@ class Decoder:
             out = batch.free_space(count, length, encoding)
             one_more = ends_there and piece is pieces[-1]
             with self._clock.timing("decode"):
-                samples = recording.excerpt(first, first + length + one_more, self._check)
+                samples = recording.excerpt(first, first + length + one_more, self._pulse.beat)
                 if len(samples) != length:
                     return False
                 take_channel(out, samples, cut.channel, first)

@@ -1,80 +1,102 @@
 """A decoder in a process of its own, which fills a buffer that it shares with the worker.
 
-Threads would spend most of their time handing over the GIL: on short MP3 files, sixteen cores
-then do the work of four.
+A file that crashes or hangs a library then costs only that process. Threads would also spend most
+of their time handing over the GIL: on short MP3 files, sixteen cores then do the work of four.
 """
 
-import gc
-import mmap
-import os
+import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.children import Child, ChildDied, exit_if_orphaned
-from distmfcc.errors import RunError
-from distmfcc.routes.decoder import Decoder, Filled, Lot, Step, Steps
-from distmfcc.routes.setting import Setting, Sizing
+from distmfcc.audio.file import nameless_file
+from distmfcc.errors import ClipError, DistmfccError, RunError
+from distmfcc.forks import DECODERS, EXIT_SECONDS, Fork, Lost
+from distmfcc.routes.decoder import Filled, Lot, Steps
+from distmfcc.routes.decoder_child import Stepper, Surprise, Wanted, mapped, shared_size
+from distmfcc.routes.setting import Setting
+from distmfcc.sources.fetch import read_range
 from distmfcc.stages import StageClock
 
 
 class DecoderProcess:
-    """It has `Decoder`'s steps, for one thread."""
+    """It has `Decoder`'s steps, for one thread at a time."""
 
     def __init__(self, setting: Setting, pin: Callable[[NDArray[np.uint8]], None]) -> None:
-        self._check = setting.check_not_stopping
-        with open(os.memfd_create("samples"), "rb+") as memory:
-            memory.truncate(setting.capacity.size)
-            shared = memory.fileno()
-            self.child = Child(partial(_Stepper, setting.sizing(), shared), [shared])
-            self._buffer = _mapped(shared)
-        pin(self._buffer)
+        self._sizing = setting.sizing()
+        self.is_new, self.is_open = True, True
+        with _starting(), nameless_file(in_memory=True) as memory:
+            memory.truncate(shared_size(self._sizing))
+            self.pulse, self._buffer = mapped(memory.fileno())
+            pin(self._buffer)
+            self._fork = Fork(DECODERS, memory.fileno(), setting.hang_seconds)
 
-    def steps(self, lot: Lot, clock: StageClock) -> Steps:
-        """If they are not drawn to the end, the process is stopped."""
+    def steps(self, lot: Lot, clock: StageClock, check: Callable[[], None]) -> Steps:
+        """Raises Lost, and `pulse` then says where. Unless drawn to the end, it is closed."""
         try:
-            step = self._ask(lot, clock)
+            if self.is_new:
+                with _starting(), clock.timing("decode"):
+                    self._fork.begin(partial(Stepper, self._sizing), check)
+                self.is_new = False
+            step = self._ask(lot, clock, check)
             while step is not None:
                 if isinstance(step, Filled) and isinstance(step.data, int):
                     step = step._replace(data=self._buffer[: step.data])
                 yield step
-                step = self._ask(None, clock)
-        except ChildDied as error:
-            first, last = map(lot.files.source, (0, len(lot.files) - 1))
-            raise RunError(
-                f"{error} It was decoding the clips from {first} to {last}. "
-                "Run the same job again to go on from here, with fewer cluster.threads if need be."
-            ) from None
+                check()
+                step = self._ask(None, clock, check)
         except BaseException:
-            self.child.close()
+            self.close()
             raise
 
-    def _ask(self, lot: Lot | None, clock: StageClock) -> Any:
+    def hang_up(self) -> None:
+        self._fork.hang_up()
+
+    def close(self, wait_seconds: float = EXIT_SECONDS) -> None:
+        self.is_open = False
+        self._fork.close(wait_seconds)
+
+    def _ask(self, lot: Lot | None, clock: StageClock, check: Callable[[], None]) -> Any:
+        message: object = lot
+        downloading = 0.0
         with clock.timing("decode"):
-            self.child.send(lot)
-            return self.child.answer(self._check)
-
-
-class _Stepper:
-    """The child's end. Data that lies in the buffer travels as its length."""
-
-    def __init__(self, sizing: Sizing, memory: int) -> None:
-        self._buffer = _mapped(memory)
-        self._decoder = Decoder(sizing, self._buffer, exit_if_orphaned)
-        self._steps: Iterator[Step] = iter(())
-        gc.freeze()
-
-    def __call__(self, lot: Lot | None) -> object:
-        if lot:
-            self._steps = self._decoder.steps(lot, StageClock())
-        step: Any = next(self._steps, None)
-        if isinstance(step, Filled) and np.may_share_memory(step.data, self._buffer):
-            return step._replace(data=len(step.data))  # type: ignore[arg-type]
+            while isinstance(answer := self._fork.ask(message, check, self._beats), Wanted):
+                check()
+                started = time.perf_counter()
+                try:
+                    message = read_range(*answer)
+                except ClipError as error:
+                    message = error
+                downloading += time.perf_counter() - started
+        step, reading = answer
+        clock.move(max(reading, downloading), "decode", "read")
+        if isinstance(step, DistmfccError):
+            raise step
+        if isinstance(step, Surprise):
+            if step.is_lack_of_memory:
+                raise Lost("ran out of memory", is_from_outside=True)
+            raise Lost(f"crashed ({step.what})")
         return step
 
+    def _beats(self) -> int:
+        return self.pulse.beats
 
-def _mapped(descriptor: int) -> NDArray[np.uint8]:
-    return np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
+
+def cannot_start(cause: object) -> RunError:
+    return RunError(
+        f"The processes that decode audio cannot start: {cause}. Check the installation with "
+        "`distmfcc doctor`, and the limits on memory, processes and open files; then run the same "
+        "job again."
+    )
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_start(error.strerror or error) from error

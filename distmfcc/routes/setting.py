@@ -32,6 +32,7 @@ class Sizing:
 class Setting(Sizing):
     helpers: Helpers
     stopping: threading.Event
+    hang_seconds: float
 
     def check_not_stopping(self) -> None:
         if self.stopping.is_set():

@@ -58,6 +58,10 @@ class Shard:
         )
         self.fetched: Fetched = {}
 
+    def check(self) -> None:
+        """Raises if work on it should stop."""
+        self.setting.check_not_stopping()
+
     def has_entries_left(self, positions: Positions) -> NDArray[np.bool_]:
         entries, owners = self.files.entries_of(positions)
         return np.bincount(owners[~self.decoded_on_gpu[entries]], minlength=len(positions)) > 0
@@ -74,7 +78,7 @@ class Shard:
     def fetch_the_rest(self, positions: Positions) -> None:
         wanted = [at for at in positions[self.is_fetched[positions]] if at not in self.fetched]
         for at, blob in self.clock.timed("read", fetch(self.files, np.array(wanted, np.int64))):
-            self.setting.check_not_stopping()
+            self.check()
             self.keep(at, blob)
 
     def let_go(self, positions: Positions) -> None:

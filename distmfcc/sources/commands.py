@@ -22,11 +22,15 @@ _CLOSED_PIPE = 128 + signal.SIGPIPE  # a later stage had all that it wanted
 
 
 def output_of(command: bytes, check: Callable[[], None]) -> LocalFile:
-    """A failure in any stage of a pipe counts, as later ones would pass on a part of the audio."""
+    """`check` is called whenever it has printed more.
+
+    A failure in any stage of a pipe counts, as later ones would pass on a part of the audio.
+    The command stays in the session of its decoder, and so ends with it.
+    """
     arguments: list[str | bytes] = ["bash", "-o", "pipefail", "-c", command]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
         with subprocess.Popen(
-            arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=said, start_new_session=True
+            arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=said, process_group=0
         ) as process:
             try:
                 _wait(process, [output, said], check)
@@ -43,11 +47,14 @@ def output_of(command: bytes, check: Callable[[], None]) -> LocalFile:
 def _wait(
     process: "subprocess.Popen[bytes]", outputs: list[IO[bytes]], check: Callable[[], None]
 ) -> None:
-    while sum(map(_size_of, outputs)) <= MAX_OUTPUT_BYTES:
+    seen = 0
+    while (printed := sum(map(_size_of, outputs))) <= MAX_OUTPUT_BYTES:
+        if printed > seen:
+            seen = printed
+            check()
         with suppress(subprocess.TimeoutExpired):
             process.wait(_POLL_SECONDS)
             return
-        check()
     raise ClipError(f"its command printed over {MAX_OUTPUT_BYTES >> 30} GiB. Save it to a file")
 
 

@@ -16,6 +16,7 @@ from distmfcc.sources.entries import WHOLE_FILE, Access, Blob
 
 Fetched = dict[int, bytes | str]
 """The bytes of some files, or why there are none."""
+ReadRange = Callable[[str, int, int], bytes]
 
 _REQUEST_BYTES = 8 << 20
 _GAP_BYTES = 256 << 10  # reading past this much of an archive is quicker than asking again
@@ -43,10 +44,23 @@ def fetch(files: Files, positions: Positions) -> Iterator[tuple[Positions, Blob]
         yield from (_rows if access == Access.PARQUET else _objects)(files, at)
 
 
+def read_range(url: str, offset: int, size: int) -> bytes:
+    from distmfcc.remote.reading import read_ranges
+
+    [content] = read_ranges([(url, offset, size)])
+    if isinstance(content, ClipError):
+        raise content
+    return bytes(content)
+
+
 def open_file(
-    files: Files, position: int, fetched: Fetched, check: Callable[[], None]
+    files: Files,
+    position: int,
+    fetched: Fetched,
+    check: Callable[[], None],
+    read_range: ReadRange = read_range,
 ) -> AudioFile:
-    """`check` may raise, to stop a command or a download."""
+    """`check` is called whenever a command or a download gets on. It may raise, to stop them."""
     path, size, content = files.paths[position], files.sizes.item(position), fetched.get(position)
     access, offset = files.access.item(position), files.offsets.item(position)
     if isinstance(content, str):
@@ -60,14 +74,10 @@ def open_file(
     if access == Access.COMMAND:
         return output_of(path, check)
     assert access == Access.REMOTE
-    from distmfcc.remote.reading import read_ranges
 
     def read(count: int, at: int) -> bytes:
         check()
-        [content] = read_ranges([(os.fsdecode(path), max(offset, 0) + at, count)])
-        if isinstance(content, ClipError):
-            raise content
-        return bytes(content)
+        return read_range(os.fsdecode(path), max(offset, 0) + at, count)
 
     file = AudioFile(size, read)
     file.is_remote = True

@@ -43,7 +43,7 @@ def _report(label: str, read: Callable[[Files], None], files: Files) -> None:
 
 def _parts(files: Files, share: int, shares: int) -> list[Files]:
     starts = range(share * _FILES_AT_A_TIME, len(files), shares * _FILES_AT_A_TIME)
-    return [files.part(start, min(start + _FILES_AT_A_TIME, len(files))) for start in starts]
+    return [files.with_only(np.arange(len(files))[start:][:_FILES_AT_A_TIME]) for start in starts]
 
 
 def _read_in_python(files: Files, share: int, shares: int) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from distmfcc.report import Progress, Report
     from distmfcc.run import Run, submit
     from distmfcc.store.reader import Store
+    from distmfcc.tidying import tidy
     from distmfcc.whisper import whisper_input
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "open",
     "plan_job",
     "submit",
+    "tidy",
     "whisper_input",
 ]
 
@@ -52,6 +54,7 @@ _MODULES = {
     "Run": "run",
     "submit": "run",
     "Store": "store.reader",
+    "tidy": "tidying",
     "whisper_input": "whisper",
 }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from distmfcc.errors import JobError, as_user_error
+from distmfcc.errors import JobError, StoreError, as_user_error
 from distmfcc.importing import without_collections
 from distmfcc.version import __version__
 
@@ -53,6 +53,8 @@ SampleRate = Annotated[int | None, typer.Option(help="The rate to resample to, i
 Format = Annotated[
     str | None, typer.Option(help="folder, kaldi, lhotse, nemo, csv, list, tar or parquet.")
 ]
+Append = Annotated[bool, typer.Option("--append", help="Add this input to another input's store.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Delete the store and make it again.")]
 
 
 @app.command()
@@ -64,6 +66,14 @@ def submit(
     device: Device = None,
     sample_rate: SampleRate = None,
     format: Format = None,
+    append: Append = False,
+    overwrite: Overwrite = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Drop the stored clips whose source has gone.")
+    ] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Check the whole store, and redo damaged clips.")
+    ] = False,
     refresh_stats: Annotated[
         bool, typer.Option("--refresh-stats", help="Gather an existing store's statistics anew.")
     ] = False,
@@ -82,7 +92,8 @@ def submit(
     run = None
     try:
         job = _job(job_file, inputs, output, preset, device, sample_rate, format)
-        run = runs.submit(job, say=display.say, refresh_stats=refresh_stats)
+        flags = {"append": append, "overwrite": overwrite, "prune": prune, "repair": repair}
+        run = runs.submit(job, None, say=display.say, refresh_stats=refresh_stats, **flags)
         display.follow(run)
         report = run.result()
     except Exception as error:
@@ -108,6 +119,8 @@ def plan(
     device: Device = None,
     sample_rate: SampleRate = None,
     format: Format = None,
+    append: Append = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show a job's clips, hours, formats, size and problems, and write nothing.
 
@@ -119,12 +132,26 @@ def plan(
 
     try:
         job = _job(job_file, inputs, output, preset, device, sample_rate, format)
-        found = preview.plan_job(job)
+        found = preview.plan_job(job, append=append, overwrite=overwrite)
     except Exception as error:
         _fail(error, Display())
     typer.echo(found)
     too_many = found.failure_count > job.allow_failures
     raise typer.Exit(REFUSED if found.refusals else TOO_MANY_FAILURES * too_many)
+
+
+@app.command()
+def tidy(store: Annotated[str, typer.Argument(help="The folder or URL of a store.")]) -> None:
+    """Free the room of a store's earlier states. Stop the readers that have one open first."""
+    from distmfcc import tidying
+    from distmfcc.display import Display
+
+    try:
+        typer.echo(tidying.tidy(store))
+    except StoreError as error:
+        _fail(JobError(error), Display())
+    except Exception as error:
+        _fail(error, Display())
 
 
 @app.command()

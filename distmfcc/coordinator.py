@@ -3,75 +3,96 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 
 from distmfcc.crew import Crew, Line, Ready
 from distmfcc.dsp.recipe import build_recipe
-from distmfcc.errors import StoreError
 from distmfcc.job import Job
+from distmfcc.next_index import next_failures, next_index
 from distmfcc.order import Order
-from distmfcc.plan import Plan, make_plan
+from distmfcc.plan import Plan, divide, new_plan_id
 from distmfcc.profiling import Effort, Profile
 from distmfcc.report import Progress, Report, plural
-from distmfcc.store import layout
+from distmfcc.sources.clips import Positions
+from distmfcc.store import layout, scrub
 from distmfcc.store.builder import StoreBuilder
-from distmfcc.store.destination import PLAN, Found, inspect_output, locked
+from distmfcc.store.destination import Found, locked
 from distmfcc.store.index import Index
+from distmfcc.store.records import DoneRecord, earlier_records, record_path
 from distmfcc.store.statistics import Statistics
 from distmfcc.tally import Tally
 
 
 def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], None]) -> Report:
-    job, files = order.job, order.files
+    job, ready = order.job, None
     with ExitStack() as store_lock:
         with closing(crew):
-            # The store is begun only now, so a job that the workers refuse writes nothing.
-            ready = crew.start(line)
-            line.say(_describe(ready))
+            if len(order.files):
+                # The store is begun only now, so a job that the workers refuse writes nothing.
+                ready = crew.start(line)
+                line.say(_describe(ready))
             line.check_not_cancelled()
-            check_lock = store_lock.enter_context(locked(job.output))
-            found = inspect_output(job.output, job.stored_options(), order.fingerprint)
-            if found is Found.FINISHED:  # by another run of this job, since it was accepted
-                return order.report()
-            order.check_output_is_as_found(found)
-
-            builder = _builder_for(job, check_lock)
-            plan = _settle_plan(order, found, builder, ready)
-            tally = Tally(order, plan, builder.grid)
-            if tally.records:
+            builder = _builder_for(job, store_lock.enter_context(locked(job.output)))
+            order.check_output_is_as_found()
+            tally = _take_stock(order, builder, line)
+            if tally.progress.clips:
                 line.say(f"Resuming: {plural(tally.progress.clips, 'clip')} done already")
             show(tally.progress)
-            left = [number for number in range(len(plan)) if number not in tally.records]
-            tasks_by_worker: Counter[str] = Counter()
-            effort, started_at = Effort(), time.time()
-            for done in crew.run((plan.task(number, files) for number in left), line):
-                tasks_by_worker[done.worker] += 1
-                effort += done.effort
-                tally.add(done.task.number)
-                show(tally.progress)
+            shift, started_at = _Shift(order, crew, line, tally, builder.basis, show), time.time()
+            if ready:
+                shift.work_on(tally.left(), ready)
+                # A fault may have passed, or have been a host's and not the clip's.
+                shift.work_on(tally.new_failures(), ready)
             running = time.time() - started_at
-        builder.commit(tally.index())
-    report, start_up = order.report(), started_at - order.submitted_at
+        report = _finish(order, builder, tally, line)
+    start_up = started_at - order.submitted_at
     return replace(
         report,
-        device=ready.device,
+        device=ready.device if ready else None,
         hours_computed=tally.progress.hours - tally.at_start.hours,
-        tasks_by_worker=tasks_by_worker,
-        decoded_on=effort.decoded_on,
-        profile=Profile.of(start_up, running, report.seconds - start_up - running, effort),
+        tasks_by_worker=shift.tasks_by_worker,
+        decoded_on=shift.effort.decoded_on,
+        profile=Profile.of(start_up, running, report.seconds - start_up - running, shift.effort),
     )
 
 
 def refresh_statistics(job: Job, line: Line) -> None:
     """Gathers them anew from all the rows of a finished store."""
     with locked(job.output) as check_lock:
-        line.say("Refreshing the statistics, which reads the whole store")
-        builder, index = _builder_for(job, check_lock), Index.read(job.output)
-        statistics = Statistics(job.features, builder.grid.dims)
-        statistics.add_stored(job.output, index, line.check_not_cancelled)
-        statistics.put_into(index, frozen=None)
+        builder, index = _builder_for(job, check_lock), Index.read(layout.current_index(job.output))
+        _gather_statistics(job, index, builder, line)
         builder.commit(index)
+
+
+@dataclass
+class _Shift:
+    order: Order
+    crew: Crew
+    line: Line
+    tally: Tally
+    basis: str
+    show: Callable[[Progress], None]
+    tasks_by_worker: Counter[str] = field(default_factory=Counter)
+    effort: Effort = field(default_factory=Effort)
+
+    def work_on(self, entries: Positions, ready: Ready) -> None:
+        if not len(entries):
+            return
+        job, listed = self.order.job, self.order.listing.clips
+        largest_task = min(worker.task_bytes for worker in ready.workers)
+        parts = divide(listed.files.with_only(entries), len(ready.workers), largest_task)
+        parts = [entries[part] for part in parts]
+        plan = Plan(new_plan_id(self.basis), listed, parts, bool(job.features.dither_lsb))
+        is_sample_done = False
+        for done in self.crew.run(map(plan.task, range(len(plan))), self.line):
+            number = done.task.number
+            self.tasks_by_worker[done.worker] += 1
+            self.effort += done.effort
+            self.tally.add(DoneRecord.read(record_path(job.output, plan.id, number)), parts[number])
+            self.show(self.tally.progress)
+            if is_sample_done := is_sample_done or number == 0:
+                self.tally.check_something_works()
 
 
 def _builder_for(job: Job, check_lock: Callable[[], None]) -> StoreBuilder:
@@ -79,19 +100,47 @@ def _builder_for(job: Job, check_lock: Callable[[], None]) -> StoreBuilder:
     return StoreBuilder(job.output, job.stored_options(), dims, check_lock)
 
 
-def _settle_plan(order: Order, found: Found, builder: StoreBuilder, ready: Ready) -> Plan:
-    """The saved one of an interrupted run, or else a new one."""
-    if found is Found.NOTHING:
-        builder.begin()
+def _take_stock(order: Order, builder: StoreBuilder, line: Line) -> Tally:
+    """Readies the store for tasks, keeping what interrupted runs have done and is still wanted."""
+    output, update = order.job.output, order.update
+    if order.found is not Found.FINISHED:
+        builder.begin(update.inputs[update.own_input].locations)
+    tally, records, used = Tally(order, builder.grid.dims), [], set[int]()
+    stored = builder.stored_shards()
+    for name, record in earlier_records(output, builder.basis):
+        line.check_not_cancelled()
+        shards = builder.grid.shards_of(record.start, record.length)
+        if shards <= stored and tally.take_over(record):
+            records.append(name)
+            used |= shards
+    builder.clear_all_but(records, used)
+    tally.start_clock()
+    return tally
+
+
+def _finish(order: Order, builder: StoreBuilder, tally: Tally, line: Line) -> Report:
+    update, computed = order.update, tally.stored()
+    index, failures = update.earlier, next_failures(order, tally.reasons())
+    if len(computed["position"]) or update.changes_index or failures != index.failures:
+        index = next_index(order, computed, failures)
+        if update.has_lost_statistics:
+            _gather_statistics(order.job, index, builder, line)
+        elif update.earlier.statistics or not update.earlier.inputs:  # format 1 has none
+            tally.statistics.put_into(index, frozen=update.earlier.statistics)
+        builder.commit(index)
     else:
-        with suppress(StoreError):
-            saved = Plan(**layout.read_json(order.job.output / PLAN))
-            if saved.fingerprint == order.fingerprint and saved.bounds[-1] == len(order.files):
-                return saved
-    largest_task = min(worker.task_bytes for worker in ready.workers)
-    plan = make_plan(order.files, order.fingerprint, len(ready.workers), largest_task)
-    builder.save_plan(asdict(plan))
-    return plan
+        builder.clean_up(index)
+    changes = update.changes(computed["position"])
+    if changes and update.is_damaged.any() and not changes.damaged:
+        scrub.forget_notes(order.job.output)
+    return order.report(index, changes)
+
+
+def _gather_statistics(job: Job, index: Index, builder: StoreBuilder, line: Line) -> None:
+    line.say("Refreshing the statistics, which reads the whole store")
+    statistics = Statistics(job.features, builder.grid.dims)
+    statistics.add_stored(job.output, index, line.check_not_cancelled)
+    statistics.put_into(index, frozen=None)
 
 
 def _describe(ready: Ready) -> str:

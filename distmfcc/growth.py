@@ -1,67 +1,182 @@
-"""What a store records of each clip's source, and so which of an input's clips it has already."""
+"""Sets a listing against a store's index: which clips stay, which are computed, and which go."""
 
-import functools
 import operator
 import os
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from distmfcc.guards import Flags, find_input, locations_of, other_input, taken_ids
 from distmfcc.job import Job
-from distmfcc.locations import is_url
+from distmfcc.locations import may_be_file
+from distmfcc.matching import Mask, Matcher, agreement
 from distmfcc.packed import Packed
+from distmfcc.report import Changes
 from distmfcc.sources.clips import Clips, Positions
-from distmfcc.sources.entries import WHOLE_FILE
-from distmfcc.sources.naming import names_of_clips, suffix_of
-from distmfcc.sources.origins import origins_of
-from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END
-from distmfcc.store.destination import other_clips
-from distmfcc.store.index import Columns, Index
-
-_IF_ABSENT = {
-    "source_size": 0,
-    "source_mtime_ns": 0,
-    "source_offset": WHOLE_FILE,
-    "source_start": 0.0,
-    "source_end": TO_THE_END,
-    "source_channel": JOBS_CHANNEL,
-}
+from distmfcc.sources.entries import Access
+from distmfcc.sources.naming import ids_of_entries, names_of_clips, refuse_taken_ids
+from distmfcc.sources.origins import column_of
+from distmfcc.sources.segments import JOBS_CHANNEL
+from distmfcc.store.index import Failure, Index, Input
+from distmfcc.store.salvage import Salvage
 
 
-def source_columns(listed: Clips, positions: Positions) -> Columns:
-    return origins_of(listed.files, listed.mtimes_ns, listed.entries_at(positions))
+@dataclass(frozen=True)
+class Update:
+    """What a job means to do to a store. For a new store, the earlier index is empty."""
+
+    earlier: Index
+    inputs: list[Input]
+    """As they will be."""
+    own_input: int
+    others_failures: dict[str, Failure]
+
+    positions: Positions
+    """Of each earlier clip's entry in the listing, or -1. The next four are in step with it."""
+    is_unchanged: Mask
+    is_damaged: Mask
+    is_gone: Mask
+    """It is of this input, which no longer names it, or names a file that is not there."""
+    is_pruned: Mask
+
+    is_due: Mask
+    """Whether each listed entry is to be computed."""
+    has_failed: Mask
+    """Whether it failed in an earlier run."""
+
+    is_index_damaged: bool = False
+    has_lost_statistics: bool = False
+    lost_clips: int = 0
+
+    @classmethod
+    def of_new_store(cls, job: Job, listed: Clips) -> "Update":
+        inputs, none = [Input(locations_of(job), listed.fingerprint())], np.zeros(0, bool)
+        every, positions = np.ones(len(listed), bool), np.zeros(0, np.int64)
+        return cls(Index.empty(), inputs, 0, {}, positions, none, none, none, none, every, ~every)
+
+    @property
+    def changes_index(self) -> bool:
+        """Whatever is computed. An older store need not be written just to name its input."""
+        old, new = self.earlier.inputs[self.own_input :][:1], self.inputs[self.own_input]
+        has_same_listing = old in ([new], [new._replace(locations=[])])
+        return bool(self.is_pruned.any() or self.is_index_damaged or not has_same_listing)
+
+    def are_replaced(self, computed: Positions) -> Mask:
+        """Of the earlier clips, given the positions of the entries that were stored anew."""
+        is_computed = np.zeros(len(self.is_due) + 1, bool)  # the last is for position -1
+        is_computed[computed] = True
+        return is_computed[self.positions]
+
+    def changes(self, computed: Positions) -> Changes | None:
+        """None for a new store."""
+        if not self.earlier.inputs:
+            return None
+        is_replaced, ids = self.are_replaced(computed), self.earlier.clips["id"]
+        stays = ~is_replaced & ~self.is_pruned
+        redone = int(np.isin(computed, self.positions[is_replaced]).sum())
+        gone, damaged = (
+            list(map(bytes.decode, ids.take(np.flatnonzero(mask & stays))))
+            for mask in (self.is_gone, self.is_damaged)
+        )
+        pruned = int((self.is_pruned & ~is_replaced).sum())
+        return Changes(len(computed) - redone, redone, pruned, gone, damaged, self.lost_clips)
 
 
-def positions_of(index: Index, listed: Clips, speakers: Packed | None, job: Job) -> Positions:
-    """Of each stored clip's entry. Raises JobError if one has gone, or would give other rows."""
-    clips, count = index.clips, len(index.clips["id"])
-    by_id = {clip_id: position for position, clip_id in enumerate(listed.ids)}
-    variants = clips.get("variant", np.zeros(count, np.int64))
-    suffixes = {variant: suffix_of(job.audio, variant) for variant in np.unique(variants).tolist()}
-    plain_ids = map(bytes.removesuffix, clips["id"], map(suffixes.__getitem__, variants.data))
-    positions = np.fromiter((by_id.get(each, -1) for each in plain_ids), np.int64, count)
+def find_update(
+    job: Job, flags: Flags, listed: Clips, speakers: Packed | None, found: Salvage
+) -> Update:
+    """Raises JobError if the input does not belong in this store."""
+    earlier = found.index
+    matcher, clips, owners = Matcher(listed), earlier.clips, earlier.input_numbers
+    variants = clips.get("variant", owners[:0])
+    ids = ids_of_entries(clips["id"], job.audio, variants)
+    positions, has_same_source, is_unchanged = matcher.match(ids, clips)
+    stored = [each.locations for each in earlier.inputs]
+    own = find_input(job, stored, lambda at: (has_same_source | is_unchanged)[owners == at].any())
+    if own is None and not flags.append:
+        raise other_input(job, stored, is_finished=True)
+    own = len(stored) if own is None else own
+    is_listed, is_own = positions >= 0, owners == own
 
-    is_same, now = positions >= 0, source_columns(listed, positions.clip(0))
-    for name, usual in _IF_ABSENT.items():
-        is_same &= np.asarray(clips.get(name, usual) == now.get(name, usual))
-    if "source" in clips and not listed.is_from_folders:
-        is_same &= _agree(clips["source"], now["source"], functools.lru_cache(1)(_is_or_has_become))
+    if len(clashes := np.flatnonzero(is_listed & ~is_own & ~has_same_source)):
+        source = clips["source"][clashes[0]] if "source" in clips else b""
+        raise taken_ids(job, len(clashes), clips["id"][clashes[0]], source)
+    if len(variants) and len(unlisted := np.flatnonzero(~is_listed)):
+        was_split = column_of(clips | {"source": ids}, "source_channel")[unlisted] == JOBS_CHANNEL
+        refuse_taken_ids(listed, job.audio, ids.take(unlisted), was_split)
+    has_failed, others_failures = _earlier_failures(job, matcher, earlier, own)
+
+    at = positions.clip(0)
     if job.features.cmvn_scope == "speaker" and speakers is not None:
-        named = names_of_clips(speakers, job.audio, positions.clip(0), variants)
-        is_same &= _agree(clips["speaker"], named, operator.eq)
-    if not is_same.all():
-        raise other_clips(job.output, f", such as {clips['id'][int(is_same.argmin())].decode()!r}")
-    return positions
+        named = names_of_clips(speakers, job.audio, at, variants)
+        is_unchanged &= agreement(clips["speaker"], named, operator.eq) > 0
+    is_damaged = np.zeros(len(earlier), bool)
+    is_damaged[found.damaged] = True
+    is_missing = is_listed & ~is_unchanged & _are_missing(matcher)[at]
+    is_gone = is_own & ~is_listed | is_missing
+    is_pruned = is_gone & flags.prune
+    if len(doubtful := np.flatnonzero(is_pruned & is_missing)):
+        is_pruned[doubtful] = _are_surely_missing(listed, positions[doubtful])
+
+    is_due = np.ones(len(listed), bool)
+    is_due[positions[is_unchanged | is_missing & ~is_pruned]] = False
+    is_due[positions[is_damaged & is_unchanged]] = True
+    inputs = earlier.inputs.copy()
+    inputs[own : own + 1] = [Input(locations_of(job), listed.fingerprint())]
+    return Update(
+        earlier=earlier,
+        inputs=inputs,
+        own_input=own,
+        others_failures=others_failures,
+        positions=positions,
+        is_unchanged=is_unchanged,
+        is_damaged=is_damaged,
+        is_gone=is_gone,
+        is_pruned=is_pruned,
+        is_due=is_due,
+        has_failed=has_failed,
+        is_index_damaged=found.is_index_damaged,
+        has_lost_statistics=found.has_lost_statistics,
+        lost_clips=found.lost_clips,
+    )
 
 
-def _agree(stored: Packed, listed: Packed, rule: Callable[[bytes, bytes], bool]) -> np.ndarray:
-    if stored.data == listed.data:
-        return np.ones(len(stored), bool)
-    return np.fromiter(map(rule, stored, listed), bool, len(stored))
+def _earlier_failures(
+    job: Job, matcher: Matcher, earlier: Index, own: int
+) -> tuple[Mask, dict[str, Failure]]:
+    """Whether each listed entry failed before, and the failures that are not this job's concern."""
+    sources = matcher.origins["source"]
+    has_failed, others = np.zeros(len(sources), bool), {}
+    positions = matcher.positions_of(Packed.of(earlier.failures))
+    has_failed[positions[positions >= 0]] = True
+    for (clip_id, failure), at in zip(earlier.failures.items(), positions.tolist(), strict=True):
+        if failure.input != own and at < 0:
+            others[clip_id] = failure
+        elif failure.input != own and failure.source.encode() != sources[at]:
+            raise taken_ids(job, 1, clip_id.encode(), failure.source.encode())
+    return has_failed, others
 
 
-def _is_or_has_become(old: bytes, new: bytes) -> bool:
-    """A corpus may move. But beside `clean/1.wav`, `noisy/1.wav` is another recording."""
-    if old == new or is_url(old.decode()) or os.path.basename(old) != os.path.basename(new):
-        return old == new
-    return not os.path.exists(old) or (os.path.exists(new) and os.path.samefile(old, new))
+def _are_missing(matcher: Matcher) -> Mask:
+    """The listed entries whose file could not be looked up."""
+    size, time, access = (
+        column_of(matcher.origins, f"source_{name}") for name in ("size", "mtime_ns", "access")
+    )
+    return np.asarray((size == 0) & (time == 0) & (access != Access.COMMAND))
+
+
+def _are_surely_missing(listed: Clips, positions: Positions) -> Mask:
+    """A look-up also fails for lack of a permission or a network, and that must delete nothing."""
+    files = listed.files
+
+    def is_missing(at: int) -> bool:
+        if files.access[at] != Access.LOCAL:
+            return not may_be_file(os.fsdecode(files.paths[at]))
+        try:
+            os.stat(files.paths[at])
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
+
+    owners, repeats = np.unique(files.files_of(listed.entries_at(positions)), return_inverse=True)
+    return np.fromiter(map(is_missing, owners.tolist()), bool, len(owners))[repeats]

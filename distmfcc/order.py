@@ -2,24 +2,26 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from distmfcc.engines.gpu.detect import choose_device, find_driver
-from distmfcc.errors import JobError, StoreError
-from distmfcc.growth import positions_of
+from distmfcc.errors import JobError
+from distmfcc.growth import Update
+from distmfcc.guards import Flags
+from distmfcc.holdings import check_output, examine
 from distmfcc.job import Job
 from distmfcc.packed import Packed
 from distmfcc.plan import FILE_COST_BYTES, costs
-from distmfcc.report import Report, plural
-from distmfcc.sources.clips import Clips, Files, Positions
+from distmfcc.report import Changes, Report, plural
+from distmfcc.sources.clips import Clips, Files
 from distmfcc.sources.entries import ReadOptions
 from distmfcc.sources.listing import Listing, OnProgress, list_clips
 from distmfcc.sources.naming import find_speakers, refuse_taken_ids
-from distmfcc.store.destination import Found, check_not_locked, inspect_output, stored_fingerprint
+from distmfcc.store import layout
+from distmfcc.store.destination import Found, refusing
 from distmfcc.store.index import Index
-from distmfcc.store.reader import Store
 
 SMALL_JOB_BYTES = 256 << 20
 """Below this, about four hours of FLAC, starting a cluster costs more than it saves."""
@@ -33,50 +35,58 @@ class Order:
     listing: Listing
     files: Files
     """Those to compute: all that are listed, unless a finished store has some of their entries."""
-    positions: Positions
-    """Of their entries, in the listing."""
     speakers: Packed | None
     """Of all listed entries."""
-    grows_from: str | None
-    """The fingerprint of that store."""
-    fingerprint: str
     submitted_at: float
     found: Found
-    """At the output."""
+    attributes: layout.Json | None
+    """These two are of the output, when the job was accepted."""
+    update: Update
+    is_finished: bool
+    """There is nothing to write."""
     in_process: bool
     device: str
     """`auto` only on a joined cluster, whose workers settle it."""
     unused_gpu: str | None
     """Why a GPU that is present goes unused."""
 
-    @property
-    def is_finished(self) -> bool:
-        return self.found is Found.FINISHED
-
-    def check_output_is_as_found(self, found: Found) -> None:
-        """Another job may have used it since this one was accepted."""
-        now = stored_fingerprint(self.job.output) if found is Found.OTHER_CLIPS else None
-        if now != self.grows_from:
+    def check_output_is_as_found(self) -> None:
+        """Another job may have used it since this one was accepted. This one may have begun it."""
+        with refusing(self.job.output):
+            now = layout.read_attributes(self.job.output)
+        locations = self.update.inputs[self.update.own_input].locations
+        begun = {"options": self.job.stored_options(), "input": locations}
+        is_begun = self.found is not Found.FINISHED and begun.items() <= (now or {}).items()
+        if now != self.attributes and not is_begun:
             raise JobError(
                 f"output: another job has just changed {self.job.output}. Run this again."
             )
 
-    def report(self) -> Report:
-        """On the finished store, as a reader sees it."""
-        store = Store(self.job.output)
+    def report(self, index: Index | None = None, changes: Changes | None = None) -> Report:
+        """On the store with this index, or else as it was found."""
+        if index is None:
+            index, changes = self.update.earlier, self.update.changes(np.empty(0, np.int64))
+        own, failures = self.update.own_input, index.failures.items()
         return Report(
-            output=store.path,
-            clips=len(store),
-            hours=float(store.durations.sum()) / 3600,
-            without_frames=int(np.count_nonzero(store.lengths == 0)),
-            failures=dict(store.failures),
+            output=self.job.output,
+            clips=len(index),
+            hours=int(index.clips["samples"].sum()) / self.job.audio.sample_rate / 3600,
+            without_frames=int(np.count_nonzero(index.clips["length"] == 0)),
+            failures={clip_id: each.reason for clip_id, each in failures if each.input == own},
             allow_failures=self.job.allow_failures,
             passed_over=self.listing.passed_over,
             seconds=time.time() - self.submitted_at,
+            changes=changes,
         )
 
 
-def accept(job: Job, has_client: bool, on_large: Callable[[str], None]) -> Order:
+def accept(
+    job: Job,
+    has_client: bool,
+    on_large: Callable[[str], None],
+    flags: Flags = Flags(),  # noqa: B008
+    say: Callable[[str], None] = lambda text: None,
+) -> Order:
     """`on_large` gets the device as soon as the listing shows that the job needs a cluster."""
     submitted_at = time.time()
     cluster = job.cluster
@@ -88,33 +98,28 @@ def accept(job: Job, has_client: bool, on_large: Callable[[str], None]) -> Order
         nonlocal is_known_large
         if entries * FILE_COST_BYTES + size >= SMALL_JOB_BYTES and not is_known_large:
             is_known_large = True
-            if check_output(job, fingerprint=None) is not Found.FINISHED:
+            if check_output(job, flags)[0] is not Found.FINISHED:
                 on_large(_settle_device(job, joins, in_process=False)[0])
 
     listing = list_input(job, on_progress)
-    clips, fingerprint = listing.clips, listing.clips.fingerprint()
-    found = check_output(job, fingerprint)
-    speakers = check_names(job, clips)
-    files, positions, grows_from = clips.files, clips.positions, None
-    if found is Found.OTHER_CLIPS:
-        new, grows_from = new_entries(job, clips, speakers)
-        files, positions = files.with_only(new), positions[new]
-    if job.features.dither_lsb:
-        files = replace(files, ids=clips.ids.take(positions))
+    clips, speakers = listing.clips, check_names(job, listing.clips)
+    holdings = examine(job, flags, clips, speakers, say)
+    files = clips.files.with_only(np.flatnonzero(holdings.update.is_due[clips.positions]))
 
     is_small = costs(files).sum() < SMALL_JOB_BYTES
-    in_process = bool(is_small) and not (joins or cluster.workers or cluster.dashboard)
-    device, unused_gpu = _settle_device(job, joins, in_process)
+    wants_cluster = joins or cluster.workers or cluster.dashboard
+    in_process = bool(is_small and not wants_cluster) or not len(files)
+    device, unused_gpu = _settle_device(job, joins, in_process) if len(files) else ("cpu", None)
     return Order(
         job=job,
         listing=listing,
         files=files,
-        positions=positions,
         speakers=speakers,
-        grows_from=grows_from,
-        fingerprint=fingerprint,
         submitted_at=submitted_at,
-        found=found,
+        found=holdings.found,
+        attributes=holdings.attributes,
+        update=holdings.update,
+        is_finished=holdings.has_nothing_to_do,
         in_process=in_process,
         device=device,
         unused_gpu=unused_gpu,
@@ -142,23 +147,6 @@ def check_names(job: Job, clips: Clips) -> Packed | None:
             "the ids, such as '^[^/]+' for the first folder."
         )
     return speakers
-
-
-def new_entries(job: Job, listed: Clips, speakers: Packed | None) -> tuple[Positions, str]:
-    """Those that the finished store at the output lacks, and its fingerprint."""
-    try:
-        index = Index.read(job.output)
-    except StoreError as error:
-        raise JobError(f"output: {error}") from error
-    had = positions_of(index, listed, speakers, job)
-    return np.flatnonzero(~np.isin(listed.positions, had)), index.fingerprint
-
-
-def check_output(job: Job, fingerprint: str | None) -> Found:
-    found = inspect_output(job.output, job.stored_options(), fingerprint)
-    if found is not Found.FINISHED:
-        check_not_locked(job.output)
-    return found
 
 
 def _settle_device(job: Job, joins: bool, in_process: bool) -> tuple[str, str | None]:

@@ -100,13 +100,39 @@ class PackedBuilder:
             return Packed(self._data.getvalue(), np.frombuffer(self._ends.getvalue(), np.int64))
 
 
+class Finder:
+    """Looks many strings up among others, which all differ. It is for this process only."""
+
+    def __init__(self, strings: Packed) -> None:
+        self._strings, hashes = strings, _hashes(strings, len(strings))
+        self._order = hashes.argsort()
+        self._hashes = hashes[self._order]
+
+    def find(self, wanted: Packed) -> NDArray[np.int64]:
+        """The position of each, or -1."""
+        hashes = _hashes(wanted, len(wanted))
+        order, ranks = hashes.argsort(), np.empty(len(wanted), np.int64)
+        ranks[order] = self._hashes.searchsorted(hashes[order])  # in order, for the cache's sake
+        ranks = ranks.clip(max=len(self._hashes) - 1)
+        positions = np.where(self._hashes[ranks] == hashes, self._order[ranks], -1)
+        found = np.flatnonzero(positions >= 0)
+        if self._strings.take(positions[found]).data != wanted.take(found).data:
+            by_string = {each: at for at, each in enumerate(self._strings)}  # hashes have collided
+            return np.fromiter((by_string.get(each, -1) for each in wanted), np.int64, len(wanted))
+        return positions
+
+
+def _hashes(keys: Iterable[Any], count: int) -> NDArray[np.int64]:
+    return np.fromiter(map(hash, keys), np.int64, count)
+
+
 def first_alike(strings: Packed, numbers: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
     """For each string, the position of the first that equals it, and has the same number."""
 
     def keys() -> Iterable[Any]:
         return strings if numbers is None else zip(strings, numbers.data, strict=True)
 
-    hashes = np.fromiter(map(hash, keys()), np.int64, len(strings))
+    hashes = _hashes(keys(), len(strings))
     order = hashes.argsort()
     hashes.sort()
     is_repeat, is_suspect = hashes[1:] == hashes[:-1], np.zeros(len(strings), bool)

@@ -1,15 +1,21 @@
-"""Cuts a job's files into tasks of about equal work."""
+"""Cuts the work that is left into tasks of about equal size."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.sources.clips import Files
+from distmfcc.packed import Packed
+from distmfcc.sources.clips import Clips, Files, Positions
 from distmfcc.sources.entries import Access
+from distmfcc.sources.origins import Origins, origins_of
 
 FILE_COST_BYTES = 16 << 10  # opening and checking a file takes as long as decoding this much
+SAMPLE_FILES = 100
+"""So many failures with no success show that the fault is the job's, and not that of some clips."""
+
 _COMMAND_COST_BYTES = 512 << 10
 _LOSSY_COST = 4  # MP3 and Opus take at least so many times as long as FLAC of their size
 _MIN_TASK_BYTES = 8 << 20
@@ -18,28 +24,39 @@ _TASKS_PER_WORKER = 8  # so that workers of unequal speed still end together
 
 @dataclass(frozen=True)
 class Task:
-    """A shard of the corpus: consecutive files that one worker reads, computes and writes."""
+    """A shard of the corpus: files that one worker reads, computes and writes."""
 
     plan_id: str
     number: int
     files: Files
+    ids: Packed
+    """Of the entries."""
+    mtimes_ns: NDArray[np.int64]
+    """Of the files."""
+
+    def entries(self) -> Origins:
+        """As its done record describes them."""
+        every = np.arange(self.files.entry_count)
+        return {"id": self.ids} | origins_of(self.files, self.mtimes_ns, every)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Saved in the store, so that a job which is run again has the same tasks."""
-
     id: str
-    fingerprint: str
-    """Of the clips that the bounds refer to."""
-    bounds: list[int]
-    """Task i has the files from bounds[i] up to bounds[i + 1]."""
+    listed: Clips
+    parts: list[Positions]
+    """The entries of each task. Of many tasks, the first is a sample of the whole input."""
+    needs_seeds: bool = False
 
     def __len__(self) -> int:
-        return len(self.bounds) - 1
+        return len(self.parts)
 
-    def task(self, number: int, files: Files) -> Task:
-        return Task(self.id, number, files.part(self.bounds[number], self.bounds[number + 1]))
+    def task(self, number: int) -> Task:
+        listed, entries = self.listed, self.parts[number]
+        files, ids = listed.files.with_only(entries), listed.ids.take(listed.positions[entries])
+        mtimes_ns = listed.mtimes_ns[listed.files.files_of(entries[files.bounds[:-1]])]
+        files = replace(files, ids=ids) if self.needs_seeds else files
+        return Task(self.id, number, files, ids, mtimes_ns)
 
 
 def costs(files: Files) -> NDArray[np.int64]:
@@ -49,21 +66,42 @@ def costs(files: Files) -> NDArray[np.int64]:
     return np.asarray(sizes + FILE_COST_BYTES * np.diff(files.bounds))
 
 
-def make_plan(files: Files, fingerprint: str, workers: int, largest_task: int) -> Plan:
-    if not len(files):
-        return Plan(uuid.uuid4().hex, fingerprint, [0])
-    total = int(costs(files).sum())
+def new_plan_id(basis: str) -> str:
+    return f"{basis}-{uuid.uuid4().hex}"
+
+
+def divide(files: Files, workers: int, largest_task: int) -> list[Positions]:
+    """The entries of each task. There must be some."""
+    cost = costs(files)
+    total = int(cost.sum())
     size = min(largest_task, max(total // (workers * _TASKS_PER_WORKER), _MIN_TASK_BYTES))
-    tasks_per_worker = -(-total // (size * workers))
-    return Plan(uuid.uuid4().hex, fingerprint, balanced_bounds(files, tasks_per_worker * workers))
+    tasks = -(-total // (size * workers)) * workers
+    bounds = files.bounds[_bounds_by(cost, files, tasks)].tolist()
+    is_sampled = np.zeros(files.entry_count, bool)
+    if len(bounds) > 3 and files.entry_count > 4 * SAMPLE_FILES:
+        is_sampled = _sample(files, size / total)
+    parts = [start + np.flatnonzero(~is_sampled[start:stop]) for start, stop in pairwise(bounds)]
+    return [part for part in (np.flatnonzero(is_sampled), *parts) if len(part)]
 
 
 def balanced_bounds(files: Files, parts: int) -> list[int]:
     """The bounds of at most `parts` non-empty runs of consecutive files, as equal as they allow."""
-    cost = costs(files)
+    return _bounds_by(costs(files), files, parts)
+
+
+def _bounds_by(cost: NDArray[np.int64], files: Files, parts: int) -> list[int]:
     middles = cost.cumsum() - cost / 2
     cuts = np.searchsorted(middles, np.linspace(0, cost.sum(), min(parts, len(files)) + 1))
     if files.is_tied.any():
         allowed = files.untied_bounds()
         cuts = allowed[allowed.searchsorted(cuts)]
     return sorted(set(cuts.tolist()))
+
+
+def _sample(files: Files, largest_share: float) -> NDArray[np.bool_]:
+    """Whether each entry is in it. Files that are read together stay together."""
+    lengths = np.diff(files.bounds[files.untied_bounds()])
+    count = max(1, min(SAMPLE_FILES, int(len(lengths) * largest_share)))
+    is_drawn = np.zeros(len(lengths), bool)
+    is_drawn[np.random.default_rng(0).choice(len(lengths), count, replace=False)] = True
+    return np.repeat(is_drawn, lengths)

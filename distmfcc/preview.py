@@ -1,6 +1,8 @@
 """`distmfcc plan`: what a job would do, from its listing and some headers. It writes nothing."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +11,11 @@ from numpy.typing import NDArray
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import FEATURE_BYTES
 from distmfcc.errors import JobError
+from distmfcc.growth import Update
+from distmfcc.guards import Flags
+from distmfcc.holdings import examine
 from distmfcc.job import Job, check_is_job
-from distmfcc.order import check_cluster, check_names, check_output, list_input, new_entries
+from distmfcc.order import check_cluster, check_names, list_input
 from distmfcc.report import hours_text, plural, printable
 from distmfcc.sources.entries import Access
 from distmfcc.sources.listing import Listing
@@ -50,6 +55,10 @@ class Preview:
     failures: dict[str, str]
     """Clips that are known to fail, by id: at most a few of those whose files are missing."""
     failure_count: int
+    to_compute: int | None = None
+    gone: int | None = None
+    """If the output is a finished store: the files or segments that it lacks or has outdated, and
+    its clips whose source has gone."""
 
     def __str__(self) -> str:
         about = "about " if self.headers_read < self.files else ""
@@ -66,6 +75,8 @@ class Preview:
             f"Columns:  {', '.join(self.columns) or 'none'}",
             f"Store:    {size}, at {self.output}",
         ]
+        if self.to_compute is not None:
+            lines.append(f"Update:   {self.to_compute:,} to compute, {self.gone:,} gone")
         if self.passed_over:
             lines.insert(2, f"Skipped:  {describe_counts(self.passed_over)}")
         lines.append(f"Problems: {len(self.refusals) + self.failure_count or 'none found'}")
@@ -77,9 +88,10 @@ class Preview:
         return "\n".join(map(printable, lines))
 
 
-def plan_job(job: Job) -> Preview:
+def plan_job(job: Job, *, append: bool = False, overwrite: bool = False) -> Preview:
     """Raises JobError if the input cannot be listed. It runs no commands."""
     check_is_job(job)
+    flags = Flags(append, overwrite)
     listing = list_input(job, lambda entries, size: None, keeps_columns=False)
     clips, files = listing.clips, listing.clips.files
     is_missing = (files.sizes == 0) & (files.access != Access.COMMAND)
@@ -88,6 +100,7 @@ def plan_job(job: Job) -> Preview:
     is_failed = np.repeat(is_missing, np.diff(files.bounds))
     is_failed[list(sample.failures)] = True
     count, hours, size = _totals(job, listing, sample, is_failed)
+    refusals, update = _check(job, flags, listing)
     return Preview(
         input_formats=listing.formats,
         clips=count,
@@ -101,9 +114,11 @@ def plan_job(job: Job) -> Preview:
         passed_over=listing.passed_over,
         store_bytes=size,
         output=str(job.output),
-        refusals=_refusals(job, listing),
+        refusals=refusals,
         failures={clips.ids[at].decode(): failed[at] for at in sorted(failed)},
         failure_count=int(is_failed.sum()),
+        to_compute=int(update.is_due.sum()) if update else None,
+        gone=int(update.is_gone.sum()) if update else None,
     )
 
 
@@ -136,19 +151,23 @@ def _totals(
     return count, total / 3600, round(rows * recipe.dims * FEATURE_BYTES + count * per_clip)
 
 
-def _refusals(job: Job, listing: Listing) -> list[str]:
-    def check_store() -> None:
-        speakers = check_names(job, listing.clips)
-        if check_output(job, listing.clips.fingerprint()) is Found.OTHER_CLIPS:
-            new_entries(job, listing.clips, speakers)
+def _check(job: Job, flags: Flags, listing: Listing) -> tuple[list[str], Update | None]:
+    """Why the job would be refused, and what it would do to a finished store."""
+    reasons, update = [], None
 
-    reasons = []
-    for check in (check_store, lambda: check_cluster(job, has_client=False)):
+    @contextmanager
+    def noting_refusal() -> Iterator[None]:
         try:
-            check()
+            yield
         except JobError as error:
             reasons.append(str(error))
-    return reasons
+
+    with noting_refusal():
+        holdings = examine(job, flags, listing.clips, check_names(job, listing.clips))
+        update = holdings.update if holdings.found is Found.FINISHED else None
+    with noting_refusal():
+        check_cluster(job, has_client=False)
+    return reasons, update
 
 
 def _shares(counts: Counter[str] | Counter[int], form: str) -> str:

@@ -1,7 +1,7 @@
 """What a run tells its user: progress on the way, and a report at the end."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice
@@ -11,7 +11,7 @@ from distmfcc.profiling import Profile
 from distmfcc.remote import Url
 from distmfcc.sources.search import describe_counts
 
-_FAILURES_SHOWN = 5
+_CLIPS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,45 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """What a run did to a store that was finished before, in clips."""
+
+    added: int
+    redone: int
+    pruned: int
+    gone: list[str]
+    """The ids of those that stay, though their source has gone."""
+    damaged: list[str]
+    """The ids of those that a repair could not redo."""
+    lost: int
+    """Their part of the index was damaged. Those that the input has are among the added."""
+
+    def counts(self) -> str:
+        counts = {"added": self.added, "redone": self.redone, "pruned": self.pruned}
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+    def notes(self) -> list[str]:
+        lines = []
+        if self.gone:
+            lines.append(f"Source gone, features kept until --prune: {len(self.gone):,}")
+            lines += _some_of(self.gone, "report.changes.gone")
+        if self.damaged:
+            lines.append(
+                f"Still damaged: {len(self.damaged):,}. Run --repair with their own input in "
+                "place, or --prune if their source has gone"
+            )
+            lines += _some_of(self.damaged, "distmfcc verify STORE")
+        if self.lost:
+            lines.append(
+                f"Lost with a part of the index: {plural(self.lost, 'clip')}. Those of this input "
+                "were done again; if the store has other inputs, run their jobs too"
+            )
+        if self.redone or self.pruned:
+            lines.append("Old rows stay for open readers, until `distmfcc tidy STORE`")
+        return lines
+
+
+@dataclass(frozen=True)
 class Report:
     """A finished, readable store."""
 
@@ -54,13 +93,14 @@ class Report:
     """Stored, by this run or an earlier one."""
     hours: float
     failures: Mapping[str, str]
+    """Of this job's input."""
     allow_failures: int
     passed_over: Counter[str]
     """Files that are not audio, by kind."""
     seconds: float
     """From submitting the job to finishing the store."""
     device: str | None = None
-    """`gpu` or `cpu`; None if the store was finished already."""
+    """`gpu` or `cpu`; None if there was nothing to compute."""
     hours_computed: float = 0.0
     """By this run."""
     tasks_by_worker: Counter[str] = field(default_factory=Counter)
@@ -70,10 +110,16 @@ class Report:
     without_frames: int = 0
     """The stored clips that are too short for a frame."""
     refreshed_statistics: bool = False
+    changes: Changes | None = None
+    """None if this job made the store."""
 
     @property
     def ok(self) -> bool:
-        """Whether no more clips failed than the job allows."""
+        """Whether no more clips failed than the job allows, and none is known to be damaged."""
+        return self._has_few_failures and not (self.changes and self.changes.damaged)
+
+    @property
+    def _has_few_failures(self) -> bool:
         return len(self.failures) <= self.allow_failures
 
     @property
@@ -82,14 +128,16 @@ class Report:
 
     def __str__(self) -> str:
         content = f"{plural(self.clips, 'clip')}, {hours_text(self.hours)} hours"
-        if self.device is None:
-            to_do = "No new clips" if self.refreshed_statistics else "Nothing to do"
-            lines = [f"{to_do}: the store is finished, with {content}"]
+        took = f"in {self.seconds:,.1f} s"
+        if self.device:
+            took += f" on the {self.device.upper()}: {self.times_real_time:,.0f}x real time"
+        if self.changes is None:
+            lines = [f"Stored {content}, {took}"]
+        elif self.changes.counts():
+            lines = [f"Updated: {self.changes.counts()}, {took}", f"The store has {content}"]
         else:
-            lines = [
-                f"Stored {content}, in {self.seconds:,.1f} s on the {self.device.upper()}: "
-                f"{self.times_real_time:,.0f}x real time"
-            ]
+            to_do = "No new clips" if self.refreshed_statistics or self.profile else "Nothing to do"
+            lines = [f"{to_do}: the store is finished, with {content}"]
         if self.decoded_on:
             on_gpu, on_cpu = self.decoded_on["gpu"], self.decoded_on["cpu"]
             lines.append(f"Decoded: {on_gpu:,} on the GPU, {on_cpu:,} on the CPU")
@@ -100,16 +148,21 @@ class Report:
         if self.passed_over:
             count = self.passed_over.total()
             lines.append(f"Passed over: {count:,} ({describe_counts(self.passed_over)})")
+        lines += self.changes.notes() if self.changes else []
         lines.append(f"Failures: {len(self.failures):,}")
         if self.failures:
-            lines[-1] += (
-                f" ({'within' if self.ok else 'over'} allow_failures: {self.allow_failures:,})"
-            )
-            shown = islice(self.failures.items(), _FAILURES_SHOWN)
-            lines += [f"  {clip_id}: {reason}" for clip_id, reason in shown]
-        if len(self.failures) > _FAILURES_SHOWN:
-            lines.append("  ... distmfcc.open(STORE).failures lists them all")
+            verdict = "within" if self._has_few_failures else "over"
+            lines[-1] += f" ({verdict} allow_failures: {self.allow_failures:,})"
+            failures = map(": ".join, self.failures.items())
+            lines += _some_of(failures, "distmfcc.open(STORE).failures")
         return "\n".join(map(printable, [*lines, f"Store: {self.output}"]))
+
+
+def _some_of(items: Iterable[str], full_list: str) -> list[str]:
+    lines = [f"  {item}" for item in islice(items, _CLIPS_SHOWN + 1)]
+    return lines[:_CLIPS_SHOWN] + [f"  ... {full_list} lists them all"] * (
+        len(lines) > _CLIPS_SHOWN
+    )
 
 
 def plural(count: int, noun: str) -> str:

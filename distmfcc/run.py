@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from distmfcc.crew import Crew, InProcessCrew, Line
 from distmfcc.errors import DistmfccError, JobError, RunCancelled, as_user_error
+from distmfcc.guards import Flags
 from distmfcc.hosted import HostProcess
 from distmfcc.job import Job, check_is_job
 from distmfcc.order import Order, accept
@@ -87,13 +88,17 @@ def submit(
     client: "Client | None" = None,
     *,
     say: Callable[[str], None] | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    prune: bool = False,
+    repair: bool = False,
     refresh_stats: bool = False,
 ) -> Run:
     """Checks the job and lists its input, starts it, and returns without waiting for it.
 
     `client` is a synchronous Dask client of the cluster to use. `say` takes the run's few messages;
     without it they go to standard error, and so does the summary if any clip failed.
-    With `refresh_stats`, a store that was finished before gets the statistics of all its rows.
+    The other options are the command's, and concern a store that is there already.
 
     Raises JobError, having written nothing, if the job is refused.
     """
@@ -112,7 +117,8 @@ def submit(
 
     work: Work | None = None
     try:
-        order = accept(job, has_client=client is not None, on_large=start_host)
+        flags = Flags(append, overwrite, prune, repair)
+        order = accept(job, client is not None, start_host, flags, line.say)
         if order.unused_gpu:
             line.say(order.unused_gpu)
         if not (order.is_finished or order.in_process):
@@ -127,16 +133,16 @@ def submit(
 
     def work_and_warn(show: Callable[[Progress], None]) -> Report:
         report = work(show)
-        if refresh_stats and order.found in (Found.FINISHED, Found.OTHER_CLIPS):
+        if refresh_stats and order.found is Found.FINISHED:
             from distmfcc.coordinator import refresh_statistics
 
             refresh_statistics(job, line)
             report = replace(report, refreshed_statistics=True)
-        if report.failures and say is None:
+        if say is None and (report.failures or (report.changes and report.changes.notes())):
             line.say(str(report))
         return report
 
-    return Run(work_and_warn, len(order.positions), line)
+    return Run(work_and_warn, order.files.entry_count, line)
 
 
 def _work_here(order: Order, client: "Client | None", line: Line) -> Work:
@@ -144,7 +150,7 @@ def _work_here(order: Order, client: "Client | None", line: Line) -> Work:
         return lambda show: order.report()
 
     crew: Crew
-    if client is None:
+    if client is None or order.in_process:
         crew = InProcessCrew(order)
     else:
         from distmfcc.cluster.crew import DaskCrew

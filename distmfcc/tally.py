@@ -1,43 +1,61 @@
-"""Follows a run's done records, and makes the store's next index of them."""
+"""Follows done records, those of interrupted runs too, to know what is left and what is stored."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from distmfcc.growth import positions_of, source_columns
+from distmfcc.errors import RunError
+from distmfcc.matching import Mask, Matcher
 from distmfcc.order import Order
-from distmfcc.plan import Plan, costs
-from distmfcc.report import Progress
+from distmfcc.plan import SAMPLE_FILES, costs
+from distmfcc.report import Progress, plural
+from distmfcc.sources.clips import Positions
 from distmfcc.sources.naming import has_variants, names_of_clips, variants_of
-from distmfcc.store import layout
-from distmfcc.store.destination import Found
-from distmfcc.store.index import Columns, Index, joined, taken
-from distmfcc.store.records import DoneRecord, record_path, sound_records
+from distmfcc.store.index import PLACE_COLUMNS, Columns
+from distmfcc.store.records import DoneRecord
 from distmfcc.store.statistics import Statistics
 
-_MOST_SUMS_WAITING = 64
+_REASONS_SHOWN = 3
 
 
 class Tally:
-    """The done records so far, those of earlier runs included, and the progress they amount to."""
+    """Entries are numbered as in the listing's files."""
 
-    def __init__(self, order: Order, plan: Plan, grid: layout.Grid) -> None:
-        self._order, self._job, self._plan = order, order.job, plan
-        self._task_costs = np.diff(np.append(0, costs(order.files).cumsum())[plan.bounds])
-        self._first_entries: list[int] = order.files.bounds[plan.bounds].tolist()
-        self._total_cost, self._cost_done = int(self._task_costs.sum()), 0
-        self.records: dict[int, DoneRecord] = {}
-        self._statistics, self._summed = Statistics(order.job.features, grid.dims), 0
-        self.progress = Progress(total_clips=len(order.positions))
-        for number, record in sound_records(self._job.output, plan.id, len(plan), grid):
-            self._count(number, record)
+    def __init__(self, order: Order, dims: int) -> None:
+        self._order, self._job, self._listed = order, order.job, order.listing.clips
+        self._matcher = Matcher(self._listed)
+        self._is_wanted = order.update.is_due[self._listed.positions]
+        """Due, and not stored yet."""
+        counts = np.diff(order.files.bounds)
+        self._costs = np.zeros(len(self._listed), np.int64)
+        self._costs[self._is_wanted] = np.repeat(costs(order.files) // counts, counts)
+        self._total_cost, self._cost_done = int(self._costs.sum()), 0
+        self._parts: list[Columns] = []
+        self._reasons: dict[int, str] = {}
+        self.statistics = Statistics(order.job.features, dims)
+        self.progress = Progress(total_clips=order.files.entry_count)
+        self.start_clock()
+
+    def take_over(self, record: DoneRecord) -> bool:
+        """An earlier run's clips whose sources are unchanged. Returns whether there were any."""
+        match = self._matcher.match(record.entries["id"], record.entries)
+        entries = self._listed.entries_at(match.positions)
+        is_taken = (match.is_unchanged & self._is_wanted[entries])[record.source]
+        self._store(record, entries[record.source], is_taken)
+        return bool(is_taken.any())
+
+    def start_clock(self) -> None:
         self.at_start, self._started = self.progress, time.monotonic()
 
-    def add(self, number: int) -> None:
-        self._count(number, self._read(number))
+    def add(self, record: DoneRecord, entries: Positions) -> None:
+        """Of a task of this run, which had these entries."""
+        self._reasons |= {entries.item(at): reason for at, reason in record.failures.items()}
+        self._count(entries[list(record.failures)])
+        stored = entries[record.source]
+        self._store(record, stored, self._is_wanted[stored])
         now, seconds = self.progress, time.monotonic() - self._started
         self.progress = replace(
             now,
@@ -45,86 +63,77 @@ class Tally:
             seconds_left=seconds * (1 - now.fraction) / (now.fraction - self.at_start.fraction),
         )
 
-    def index(self) -> Index:
-        """Once all tasks are done. It has the clips that the store had already, too."""
-        order, job, listed = self._order, self._job, self._order.listing.clips
-        records = [self.records[number] for number in range(len(self._plan))]
-        pairs = list(zip(self._first_entries, records, strict=False))
-        reasons = {
-            order.positions.item(first + entry): reason
-            for first, record in pairs
-            for entry, reason in record.failures.items()
-        }
-        failures = {listed.ids[at].decode(): reasons[at] for at in sorted(reasons)}
-        entries = _joined([first + record.source for first, record in pairs])
-        clips: Columns = {
-            name: _joined([getattr(record, name) for record in records])
-            for name in ("start", "length", "samples")
-        }
-        if has_variants(job.audio):
-            clips["variant"] = variants_of(order.files, job.audio, entries)
-        positions, earlier = order.positions[entries], None
-        if order.found is Found.OTHER_CLIPS:
-            earlier = Index.read(job.output)
-            positions = np.append(positions, positions_of(earlier, listed, order.speakers, job))
-            clips = joined(clips, earlier.clips)
-        in_order = positions.argsort(stable=True)
-        index = Index(taken(clips, in_order), order.fingerprint, failures)
-        self._describe(index, positions[in_order])
-        if earlier is None or earlier.statistics:
-            self._statistics.put_into(index, frozen=earlier.statistics if earlier else None)
-        return index
+    def left(self) -> Positions:
+        return np.flatnonzero(self._is_wanted)
 
-    def _describe(self, index: Index, positions: NDArray[np.int64]) -> None:
-        """Adds what the listing says of each clip, which may be news for one stored earlier."""
-        listed, speakers = self._order.listing.clips, self._order.speakers
-        naming = self._job.audio, positions, index.clips.get("variant", positions[:0])
-        index.clips["id"] = names_of_clips(listed.ids, *naming)
-        index.clips |= source_columns(listed, positions)
-        if speakers is not None:
-            index.carry("speaker", names_of_clips(speakers, *naming))
-        for name, values in listed.columns.items():
-            if name != "speaker":
-                index.carry(name, values.as_text().take(positions))
+    def new_failures(self) -> Positions:
+        """Those that no earlier run saw fail."""
+        failed = np.sort(np.fromiter(self._reasons, np.int64, len(self._reasons)))
+        return failed[~self._order.update.has_failed[self._listed.positions[failed]]]
 
-    def _speakers_of(self, task: int, record: DoneRecord) -> Iterator[bytes]:
-        """Works only when it is read."""
-        order, entries = self._order, self._first_entries[task] + record.source
-        assert order.speakers is not None
-        variants = variants_of(order.files, self._job.audio, entries)
-        yield from names_of_clips(
-            order.speakers, self._job.audio, order.positions[entries], variants
+    def check_something_works(self) -> None:
+        """Raises RunError if all clips so far have failed, and are too many for chance."""
+        if self._parts or self.progress.fraction == 1:
+            return
+        failed = self.new_failures().tolist()
+        if len(failed) < max(SAMPLE_FILES, self._job.allow_failures + 1):
+            return
+        examples = {self._reasons[entry].partition(". ")[0]: entry for entry in reversed(failed)}
+        causes = Counter(self._reasons[entry].partition(". ")[0] for entry in failed)
+        lines = []
+        for cause, count in causes.most_common(_REASONS_SHOWN):
+            clip_id = self._listed.ids[self._listed.positions[examples[cause]]].decode()
+            lines.append(f"  {count:,} like {clip_id}: {self._reasons[examples[cause]]}")
+        raise RunError(
+            f"All {plural(len(failed), 'clip')} tried so far have failed, from all over the input, "
+            "so the job has stopped.\n" + "\n".join(lines) + "\nCorrect that, or raise "
+            f"allow_failures to {self.progress.total_clips} to try every clip regardless."
         )
 
-    def _read(self, number: int) -> DoneRecord:
-        return DoneRecord.read(record_path(self._job.output, self._plan.id, number))
+    def stored(self) -> Columns:
+        """The clips, in no order: where their rows lie, and their entry's `position`."""
+        names = ["position", *PLACE_COLUMNS, *["variant"] * has_variants(self._job.audio)]
+        nothing = np.empty(0, np.int64)
+        return {name: np.concatenate([nothing, *(p[name] for p in self._parts)]) for name in names}
 
-    def _count(self, number: int, record: DoneRecord) -> None:
-        self._take_sums(number, record)
-        self._cost_done += int(self._task_costs[number])
-        before, bounds = self.progress, self._first_entries
+    def reasons(self) -> dict[int, str]:
+        """Of the entries that failed, by position."""
+        positions = self._listed.positions
+        return {positions.item(entry): reason for entry, reason in self._reasons.items()}
+
+    def _store(self, record: DoneRecord, entries: Positions, is_taken: Mask) -> None:
+        """Both have a value for each of the record's clips."""
+        taken = slice(None) if is_taken.all() else is_taken
+        entries = entries[taken]
+        if len(entries):
+            part = {name: getattr(record, name)[taken] for name in PLACE_COLUMNS}
+            part["position"] = self._listed.positions[entries]
+            if has_variants(self._job.audio):
+                part["variant"] = variants_of(self._listed.files, self._job.audio, entries)
+            self._parts.append(part)
+            self.statistics.add(record.sums[taken], self._speakers_of(part))
+            self._is_wanted[entries] = False
+            for entry in self._reasons.keys() & entries.tolist() if self._reasons else ():
+                del self._reasons[entry]
+        seconds = int(record.samples[taken].sum()) / self._job.audio.sample_rate
+        self._count(entries[np.diff(entries, prepend=-1) != 0], seconds)
+
+    def _speakers_of(self, clips: Columns) -> Iterator[bytes]:
+        """Works only when it is read."""
+        assert self._order.speakers is not None
+        positions = clips["position"]
+        variants = clips.get("variant", positions[:0])
+        yield from names_of_clips(self._order.speakers, self._job.audio, positions, variants)
+
+    def _count(self, entries: Positions, seconds: float = 0) -> None:
+        """An entry that is tried twice counts once."""
+        new_costs, before = self._costs[entries], self.progress
+        self._costs[entries] = 0
+        self._cost_done += int(new_costs.sum())
         self.progress = replace(
             before,
-            clips=before.clips + bounds[number + 1] - bounds[number],
-            failed=before.failed + len(record.failures),
-            hours=before.hours + int(record.samples.sum()) / self._job.audio.sample_rate / 3600,
-            fraction=self._cost_done / self._total_cost,
+            clips=before.clips + int(np.count_nonzero(new_costs)),
+            failed=len(self._reasons),
+            hours=before.hours + seconds / 3600,
+            fraction=self._cost_done / max(self._total_cost, 1),
         )
-
-    def _take_sums(self, number: int, record: DoneRecord) -> None:
-        """They are added in task order. Those of a task far ahead are read again in their turn."""
-        is_near = number < self._summed + _MOST_SUMS_WAITING
-        self.records[number] = record if is_near else _without_sums(record)
-        while (due := self.records.get(self._summed)) is not None:
-            sums = due.sums if len(due.sums) == len(due.source) else self._read(self._summed).sums
-            self._statistics.add(sums, self._speakers_of(self._summed, due))
-            self.records[self._summed] = _without_sums(due)
-            self._summed += 1
-
-
-def _without_sums(record: DoneRecord) -> DoneRecord:
-    return replace(record, sums=record.sums[:0].copy())
-
-
-def _joined(parts: list[NDArray[np.int64]]) -> NDArray[np.int64]:
-    return np.concatenate([np.empty(0, np.int64), *parts])

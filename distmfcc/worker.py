@@ -128,7 +128,7 @@ class Worker:
         on_all_queued()
         for stretch in queued:
             stretch.get()
-        record = shard.finish()
+        record = replace(shard.finish(), entries=task.entries())
         with shard.clock.timing("write"):
             record.write(record_path(self._job.output, task.plan_id, task.number))
         on_gpu = int(shard.decoded_on_gpu[record.source].sum())

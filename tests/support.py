@@ -89,11 +89,12 @@ def local_files(paths, sizes):
     return Files(Packed.of(paths), sizes, access, offsets, is_tied, np.arange(count + 1))
 
 
-def run_job(input, output, client=None, **options):
+def run_job(input, output, client=None, flags=(), **options):
     """Returns the report and the store. The device is the CPU unless the job says otherwise."""
     options["cluster"] = {"device": "cpu"} | options.get("cluster", {})
     job = distmfcc.Job(input=input, output=output, **options)
-    return distmfcc.submit(job, client).result(timeout=180), distmfcc.open(output)
+    run = distmfcc.submit(job, client, **dict.fromkeys(flags, True))
+    return run.result(timeout=180), distmfcc.open(output)
 
 
 def assert_holds(store, corpus, device="cpu"):

@@ -368,12 +368,12 @@ def test_suffixes_never_make_two_ids_equal(tmp_path, rows, speeds, is_taken):
 
 def test_a_plan_knows_whether_an_unfinished_store_can_be_resumed(corpus, monkeypatch):
     table = put(corpus / "t.csv", b"path,text\naudio/a.wav,one\n")
-    monkeypatch.delattr("distmfcc.tally.Tally.index")
+    monkeypatch.delattr("distmfcc.tally.Tally.stored")
     with pytest.raises(distmfcc.RunError):
         run_job(table, corpus / "out")
     assert planned(table, corpus / "out").refusals == []
-    put(table, b"path,text\naudio/a.wav,two\n")
-    assert "other clips" in planned(table, corpus / "out").refusals[0]
+    other = put(corpus / "u.csv", b"path,text\naudio/a.wav,two\n")
+    assert "is an unfinished store of" in planned(other, corpus / "out").refusals[0]
 
 
 def test_numbered_folders_with_equal_names_are_refused(tmp_path):

@@ -343,8 +343,7 @@ def test_requests_overlap_and_their_bytes_are_bounded(monkeypatch):
 def write_store(place, clips):
     with locked(place) as check:
         builder = StoreBuilder(place, {"features": {}}, 256, check)
-        builder.begin()
-        builder.save_plan({})
+        builder.begin([])
         array = FeatureArray(place)
         array.write(array.lease(3), clips[0][:3])  # by a task that never finished
         writer = RowWriter(array)
@@ -352,7 +351,7 @@ def write_store(place, clips):
         writer.finish()
         ids, starts = Packed.of(map(str, range(len(clips)))), [each.start for each in places]
         columns = {"start": np.array(starts), "length": np.array(list(map(len, clips)))}
-        builder.commit(Index({"id": ids} | columns, ""))
+        builder.commit(Index({"id": ids} | columns))
     return distmfcc.open(str(place))
 
 
@@ -425,7 +424,7 @@ def test_only_a_sound_store_opens_or_is_written_over(service, bucket):
             distmfcc.open(f"{bucket.url}/{name}")
     for name, message in {"other": r"\(notes.txt\)", "other/notes.txt": "is not a folder"}.items():
         with pytest.raises(JobError, match=message):
-            inspect_output(Url(f"{bucket.url}/{name}"), {}, None)
+            inspect_output(Url(f"{bucket.url}/{name}"), {})
     service.fault = lambda *_: error(403, "InvalidAccessKeyId")
     with pytest.raises(StoreError, match="cannot be read: the credentials were refused"):
         distmfcc.open(f"{bucket.url}/out")
@@ -466,7 +465,7 @@ def test_a_silent_job_loses_its_lock_and_cannot_commit(any_bucket, monkeypatch):
     with locked(place) as silent, locked(place) as heir:
         columns = {"start": np.array([0]), "length": np.array([0])}
         with pytest.raises(RunError, match="Another job took over"):
-            StoreBuilder(place, {}, 1, silent).commit(Index(columns, ""))
+            StoreBuilder(place, {}, 1, silent).commit(Index(columns))
         heir()
     assert any_bucket.keys() == []
 

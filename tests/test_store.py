@@ -41,12 +41,12 @@ def copy(store, tmp_path):
 def begin(path, dims=256):
     path.mkdir(exist_ok=True)
     builder = StoreBuilder(path, {"features": {}}, dims, lambda: None)
-    builder.begin()
+    builder.begin([])
     return builder
 
 
 def commit(builder, ids, starts, lengths):
-    builder.commit(Index({"id": Packed.of(ids), "start": starts, "length": lengths}, ""))
+    builder.commit(Index({"id": Packed.of(ids), "start": starts, "length": lengths}))
 
 
 def test_clips_by_position_and_by_id(store):

@@ -119,9 +119,6 @@ def test_a_store_of_another_job_is_refused_and_kept(audio, output):
     before = snapshot(output)
     with pytest.raises(JobError, match=r"mel\.bands=40, but this job asks for .*mel\.bands=26"):
         run_job(audio, output, features={"mel": {"bands": 26}})
-    put(audio / "speaker0/0000.wav", encode(speech(999)))
-    with pytest.raises(JobError, match=r"other clips.*such as 'speaker0/0000\.wav'"):
-        run_job(audio, output)
     assert snapshot(output) == before
 
 
@@ -201,15 +198,16 @@ def test_a_cancelled_job_is_unfinished_and_goes_on_later(audio, output, small_ta
 def test_work_that_is_no_longer_on_disk_is_done_again(audio, output, small_tasks, monkeypatch):
     corpus = write_corpus(audio, 40)
     with monkeypatch.context() as patch:
-        patch.setattr("distmfcc.tally.Tally.index", lambda *_: 1 / 0)
+        patch.setattr("distmfcc.tally.Tally.stored", lambda *_: 1 / 0)
         with pytest.raises(RunError, match="ZeroDivisionError"):
             run_job(audio, output)
     [first], [second] = output.glob("work/*-0.npz"), output.glob("work/*-1.npz")
+    redone = len(DoneRecord.read(first).start) + len(DoneRecord.read(second).start)
     shard = DoneRecord.read(first).start[0] // layout.Grid.for_dims(12).shard_rows
     layout.shard_path(output, shard).unlink()
     second.write_bytes(b"")
     report, store = run_job(audio, output)
-    assert report.tasks_by_worker.total() == 2
+    assert report.decoded_on.total() == redone
     assert_holds(store, corpus)
 
 
@@ -261,7 +259,7 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
         ("decode", "distmfcc.audio.recording.Recording.excerpt"),
         ("features", "distmfcc.engines.cpu.CpuEngine.compute"),
         ("write", "distmfcc.store.writer.FeatureArray.write"),
-        ("finish", "distmfcc.tally.Tally.index"),
+        ("finish", "distmfcc.tally.Tally.stored"),
     ],
 )
 @pytest.mark.usefixtures("decoding_here")

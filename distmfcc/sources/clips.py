@@ -8,6 +8,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,11 +71,10 @@ class Files:
     def files_of(self, entries: Positions) -> Positions:
         return entries if self.segments is None else self.bounds.searchsorted(entries, "right") - 1
 
-    def part(self, start: int, stop: int) -> "Files":
-        return self.with_only(np.arange(self.bounds[start], self.bounds[stop]))
-
     def with_only(self, entries: Positions) -> "Files":
         """They must be in order."""
+        if len(entries) == self.entry_count:
+            return self
         owners = self.files_of(entries)
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         at = owners[firsts]
@@ -122,9 +122,13 @@ class Clips:
         return len(self.ids)
 
     def entries_at(self, positions: Positions) -> Positions:
+        return np.asarray(self._entries[positions])
+
+    @cached_property
+    def _entries(self) -> Positions:
         entries = np.empty(len(self), np.int64)
         entries[self.positions] = np.arange(len(self))
-        return np.asarray(entries[positions])
+        return entries
 
     def fingerprint(self) -> str:
         """Changes when a clip is added, removed, renamed, rewritten or described otherwise."""

@@ -55,12 +55,31 @@ def names_of_clips(
     return Packed.from_data(b"".join(parts.reshape(-1).tolist()))
 
 
-def refuse_taken_ids(clips: Clips, audio: AudioOptions) -> None:
-    """An id that gets no channel's suffix may end as another's does with its suffixes."""
+def ids_of_entries(ids: Packed, audio: AudioOptions, variants: NDArray[np.int64]) -> Packed:
+    """Undoes `names_of_clips`."""
+    if not has_variants(audio):
+        return ids
+    suffixes = {variant: suffix_of(audio, variant) for variant in np.unique(variants).tolist()}
+    plain = map(bytes.removesuffix, ids, map(suffixes.__getitem__, variants.data))
+    return Packed.from_data(b"\0".join([*plain, b""]))
+
+
+def refuse_taken_ids(
+    clips: Clips,
+    audio: AudioOptions,
+    others: Packed | None = None,
+    have_any_channel: NDArray[np.bool_] | None = None,
+) -> None:
+    """An id that gets no channel's suffix may end as another's does with its suffixes.
+
+    `others` are entries that a store holds besides, each with or without a channel of its own.
+    """
     ids, segments, is_each = clips.ids, clips.files.segments, audio.channel == "each"
+    ids = ids + others if others else ids
     if not (has_variants(audio) and (b"_ch" in ids.data or b"_sp" in ids.data)):
         return
     gets_channels = np.full(len(ids), is_each)
+    gets_channels[len(clips) :] &= True if have_any_channel is None else have_any_channel
     if segments is not None:
         gets_channels[clips.positions[segments["channel"] >= 0]] = False
     speeds = {suffix_of(audio, -1 - number) for number in range(len(audio.speeds))}

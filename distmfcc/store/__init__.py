@@ -5,3 +5,6 @@ from pathlib import Path
 from distmfcc.remote import Url
 
 StorePath = Path | Url
+
+LOCK = "lock"
+"""The file that a job has in its store while it runs."""

@@ -1,13 +1,30 @@
-"""The coordinator's side of a store: it begins it, saves the plan, and commits the index."""
+"""The coordinator's side of a store: it begins it, commits an index, and deletes what is unused."""
 
-from collections.abc import Callable
+import hashlib
+import json
+import re
+from collections.abc import Callable, Collection
 
+from distmfcc.errors import RunError
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
-from distmfcc.store.destination import PLAN
 from distmfcc.store.durable import write_errors, write_files, write_json
 from distmfcc.store.index import Index
 from distmfcc.version import __version__
+
+_INDEX_NAME = re.compile(rf"{layout.INDEX_PREFIX}\d+")
+
+
+def last_index_number(attributes: layout.Json | None) -> int:
+    """Numbers go on after `--overwrite`, or a reader of the old store would read the new one."""
+    name = (attributes or {}).get("index") or (attributes or {}).get("last_index", "0")
+    return int(name.removeprefix(layout.INDEX_PREFIX))
+
+
+def basis_of(options: layout.Json, attributes: layout.Json | None) -> str:
+    """What the names of done records start with. A commit, or other options, outdates them."""
+    state = json.dumps([options, last_index_number(attributes)], sort_keys=True)
+    return hashlib.sha256(state.encode()).hexdigest()[:16]
 
 
 class StoreBuilder:
@@ -25,53 +42,109 @@ class StoreBuilder:
             "library_version": __version__,
             "options": options,
         }
+        found = layout.read_attributes(store)
+        self._number, self.basis = last_index_number(found), basis_of(options, found)
 
-    def begin(self) -> None:
-        """Makes an unfinished store, in an empty folder or over a store that has no rows."""
-        store = self._store
+    def begin(self, locations: list[str]) -> None:
+        """Makes any store that is there an unfinished one. `clear_all_but` deletes its shards."""
+        store, begun = self._store, {"input": locations, "last_index": self._index(0).name}
         with write_errors(store):
-            write_json(store / layout.METADATA, layout.group_metadata(self._attributes))
-            for name in self._backend.names(store):
-                if name.startswith(layout.INDEX_PREFIX):
-                    self._backend.remove_folder(store / name)
+            write_json(store / layout.METADATA, layout.group_metadata(self._attributes | begun))
+            self._remove_indexes()
             self._backend.make_folder(store / layout.SHARDS)
             self._set_rows(0)
 
-    def save_plan(self, plan: layout.Json) -> None:
-        """Abandons any earlier one."""
+    def stored_shards(self) -> set[int]:
         with write_errors(self._store):
-            self._backend.remove_folder(self._store / layout.WORK)
-            write_json(self._store / PLAN, plan)
-            self._backend.sync(self._store)
+            return set(layout.stored_shards(self._store))
+
+    def clear_all_but(self, records: Collection[str], shards: set[int]) -> None:
+        """Frees the room that earlier runs took in vain. These records name these shards."""
+        work = self._store / layout.WORK
+        with write_errors(self._store):
+            self._sweep(self._rows_up_to(self._index(0)), shards)
+            self._backend.remove_files(work, sorted(set(self._backend.names(work)) - set(records)))
+            self._backend.make_folder(work)
 
     def commit(self, index: Index) -> None:
-        """Writes the index, then names it in the attributes: that one write finishes the store.
+        """Writes the index, then names it in the attributes: that one write changes the store.
 
-        An earlier index stays, for the readers that have it open.
+        Earlier indexes stay, with their shards, for the readers that have them open.
         """
-        store = self._store
-        current = (layout.read_attributes(store) or {}).get("index", "0")
-        number = int(current.removeprefix(layout.INDEX_PREFIX)) + 1
-        folder = store / f"{layout.INDEX_PREFIX}{number}"
+        store, folder = self._store, self._index(+1)
         starts, lengths = index.clips["start"], index.clips["length"]
         with write_errors(store):
             self._check_lock()
+            earlier_rows = self._rows_up_to(self._index(0))
+            rows = int((starts + lengths).max(initial=earlier_rows))
+            is_new = starts >= earlier_rows
+            self._check_are_stored(self.grid.shards_of(starts[is_new], lengths[is_new]))
             self._backend.remove_folder(folder)  # of a commit that was interrupted
-            write_files(folder, index.files())
-            self._backend.sync(folder, store)
+            write_files(folder, index.files(rows))
+            self._backend.sync(store)
             self._check_lock()
-            self._set_rows(int((starts + lengths).max(initial=0)))
+            self._set_rows(rows)
             attributes = self._attributes | {"index": folder.name}
             write_json(store / layout.METADATA, layout.group_metadata(attributes))
-            self._sweep(self.grid.shards_of(starts, lengths))
+        self._number += 1
+        self.clean_up(index)
+
+    def clean_up(self, current: Index) -> None:
+        """Deletes what interrupted or repeated tasks wrote, and all done records."""
+        with write_errors(self._store):
+            self._sweep(self._rows_up_to(self._index(-1)), self._shards_of(current))
+            self._backend.remove_folder(self._index(+1))
+            self._backend.remove_folder(self._store / layout.WORK)
+
+    def drop_earlier_states(self, current: Index) -> tuple[int, int]:
+        """Returns how many indexes and shards it deleted."""
+        with write_errors(self._store):
+            indexes = self._remove_indexes(but=self._index(0).name)
+            # Those beyond are an interrupted update's, which can still go on.
+            end = self._first_shard_after(self._rows_up_to(self._index(0)))
+            later = {shard for shard in self.stored_shards() if shard >= end}
+            return indexes, self._sweep(0, self._shards_of(current) | later)
+
+    def _index(self, step: int) -> StorePath:
+        """The folder of the last index, or of one before or after it."""
+        return self._store / f"{layout.INDEX_PREFIX}{self._number + step}"
+
+    def _rows_up_to(self, index: StorePath) -> int:
+        """Where the rows of this index and all earlier ones end."""
+        if not layout.has_metadata(index):
+            return 0
+        rows = layout.index_attributes(index).get("rows")
+        if rows is None:  # from before 0.5.0
+            rows = layout.read_json(self._store / layout.FEATURES / layout.METADATA)["shape"][0]
+        return int(rows)
+
+    def _first_shard_after(self, rows: int) -> int:
+        return -(-rows // self.grid.shard_rows)
+
+    def _shards_of(self, index: Index) -> set[int]:
+        return self.grid.shards_of(index.clips["start"], index.clips["length"])
 
     def _set_rows(self, rows: int) -> None:
         write_json(self._store / layout.FEATURES / layout.METADATA, self.grid.metadata(rows))
 
-    def _sweep(self, used: set[int]) -> None:
-        """Deletes what interrupted or repeated tasks wrote. Their leases stay."""
-        unused = set(layout.stored_shards(self._store)) - used
+    def _check_are_stored(self, shards: set[int]) -> None:
+        if missing := shards - self.stored_shards():
+            raise RunError(
+                f"{layout.shard_path(self._store, min(missing))} was written, but is not there. "
+                "Check that every worker writes to the same storage, and run the job again."
+            )
+
+    def _remove_indexes(self, but: str = "") -> int:
+        names = set(filter(_INDEX_NAME.fullmatch, self._backend.names(self._store))) - {but}
+        for name in names:
+            self._backend.remove_folder(self._store / name)
+        return len(names)
+
+    def _sweep(self, from_row: int, used: set[int]) -> int:
+        """Leases stay, so that no row is ever used twice."""
+        first = self._first_shard_after(from_row)
+        unused = {shard for shard in self.stored_shards() if shard >= first} - used
         self._check_lock()
         names = [f"{shard}/{layout.SHARD}" for shard in unused]
         self._backend.remove_files(self._store / layout.SHARDS, names)
-        self._backend.remove_folder(self._store / layout.WORK)
+        return len(unused)

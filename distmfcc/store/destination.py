@@ -8,59 +8,51 @@ from pathlib import Path
 
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.options import FeatureOptions
-from distmfcc.store import StorePath, layout
+from distmfcc.store import LOCK, StorePath, layout
 from distmfcc.store.backend import backend_of
+from distmfcc.store.columns import Column
 from distmfcc.validation import flattened
 
-PLAN = f"{layout.WORK}/plan.json"
-
-# Left by a crash in the very first write, by formatting a disk, and by the Finder.
-_HARMLESS = {f"{layout.METADATA}.__lock", "lost+found", ".DS_Store"}
+# Left by a crash before or in the very first write, by formatting a disk, and by the Finder.
+_HARMLESS = {LOCK, f"{layout.METADATA}.__lock", "lost+found", ".DS_Store"}
 
 
 class Found(Enum):
     NOTHING = auto()
-    """No folder, an empty one, or a store without a single row."""
+    """No folder, an empty one, a store with nothing in it, or one that is to be overwritten."""
     UNFINISHED = auto()
     FINISHED = auto()
-    OTHER_CLIPS = auto()
-    """A finished store of these options, which the input may have grown from."""
 
 
-def inspect_output(output: StorePath, options: layout.Json, fingerprint: str | None) -> Found:
-    """Raises JobError unless the output is free, or holds this very job, as far as it is known."""
-    try:
+def inspect_output(
+    output: StorePath, options: layout.Json, overwrite: bool = False
+) -> tuple[Found, layout.Json | None]:
+    """Also gives the attributes. Raises JobError unless it is free, or a store of these options."""
+    with refusing(output):
         attributes = _attributes(output)
-        if attributes is None or next(layout.stored_shards(output), None) is None:
-            _check_writable(output)
-            return Found.NOTHING
-        _check_same_options(output, attributes["options"], options)
-        if "index" in attributes:
-            made_from = stored_fingerprint(output)
-        else:
-            made_from = layout.read_json(output / PLAN)["fingerprint"]
-            _check_writable(output)
+        if attributes is None or _is_empty(output, attributes):
+            return Found.NOTHING, attributes
+        changes = _changed_options(attributes["options"], options)
+        # An unfinished store may be this very command's, which must not start again each time.
+        if overwrite and (changes or "index" in attributes):
+            return Found.NOTHING, attributes
+        if changes:
+            raise JobError(
+                f"output: {output} holds features made with {changes[0]}, but this job asks for "
+                f"{changes[1]}. Change that back, choose another output, or pass --overwrite."
+            )
+        return Found.FINISHED if "index" in attributes else Found.UNFINISHED, attributes
+
+
+@contextmanager
+def refusing(output: StorePath) -> Iterator[None]:
+    """Whatever keeps a job from reading its output refuses it."""
+    try:
+        yield
     except StoreError as error:
         raise JobError(f"output: {error}") from error
     except OSError as error:
         raise _unusable(output, error) from error
-    if fingerprint and made_from != fingerprint:
-        if "index" not in attributes:
-            raise other_clips(output)
-        _check_writable(output)
-        return Found.OTHER_CLIPS
-    return Found.FINISHED if "index" in attributes else Found.UNFINISHED
-
-
-def stored_fingerprint(store: StorePath) -> str:
-    return str(layout.index_attributes(layout.current_index(store))["fingerprint"])
-
-
-def other_clips(output: StorePath, example: str = "") -> JobError:
-    return JobError(
-        f"output: {output} holds the features of other clips, or of files that have changed "
-        f"since{example}. Choose another output, or delete this one to start again."
-    )
 
 
 def nearest_existing(output: Path) -> Path:
@@ -75,11 +67,9 @@ def paths_to_see(output: StorePath) -> list[str]:
 
 def check_not_locked(output: StorePath) -> None:
     """Writes nothing."""
-    try:
+    with refusing(output):
         if backend_of(output).is_locked(output):
             raise _in_use(output)
-    except OSError as error:
-        raise _unusable(output, error) from error
 
 
 @contextmanager
@@ -124,14 +114,13 @@ def _unusable(output: StorePath, error: OSError) -> JobError:
 
 
 def _attributes(output: StorePath) -> layout.Json | None:
-    backend, is_local = backend_of(output), isinstance(output, Path)
+    backend = backend_of(output)
     if not backend.exists(output):
         return None
     if not output.is_dir() if isinstance(output, Path) else backend.is_file(output):
         raise JobError(f"output: {output} exists and is not a folder. Choose another path.")
     attributes = layout.read_attributes(output)
-    harmless = _HARMLESS if is_local else {layout.LOCK}
-    if attributes is None and (others := sorted(set(backend.names(output)) - harmless)):
+    if attributes is None and (others := sorted(set(backend.names(output)) - _HARMLESS)):
         raise JobError(
             f"output: {output} holds something that is not a distmfcc store ({others[0]}"
             f"{', ...' if len(others) > 1 else ''}). Choose a new or empty folder."
@@ -139,7 +128,14 @@ def _attributes(output: StorePath) -> layout.Json | None:
     return attributes
 
 
-def _check_writable(output: StorePath) -> None:
+def _is_empty(store: StorePath, attributes: layout.Json) -> bool:
+    """A finished store whose shards have gone is damaged, not empty."""
+    if next(layout.stored_shards(store), None) is not None:
+        return False
+    return "index" not in attributes or not len(Column(store / attributes["index"] / "id"))
+
+
+def check_writable(output: StorePath) -> None:
     if not isinstance(output, Path):
         return  # only a write can tell, and the first is that of the lock
     nearest = nearest_existing(output)
@@ -151,16 +147,10 @@ def _check_writable(output: StorePath) -> None:
         raise JobError(f"output: {nearest} is not writable. Change that, or choose another output.")
 
 
-def _check_same_options(output: StorePath, stored: layout.Json, wanted: layout.Json) -> None:
-    """An option that an older release did not have counts as its default."""
+def _changed_options(stored: layout.Json, wanted: layout.Json) -> list[str]:
+    """As they were and as they are, if any. One that an older release lacked had its default."""
     defaults = {"features": FeatureOptions().model_dump(mode="json")}
     old, new = flattened(defaults) | flattened(stored), flattened(wanted)
     changed = [name for name in new if old.get(name) != new[name]]
-    if changed:
-        was, now = (
-            ", ".join(f"{name}={side.get(name)}" for name in changed) for side in (old, new)
-        )
-        raise JobError(
-            f"output: {output} holds features made with {was}, but this job asks for {now}. "
-            "Choose another output, or delete this one to start again."
-        )
+    sides = (old, new) if changed else ()
+    return [", ".join(f"{name}={side.get(name)}" for name in changed) for side in sides]

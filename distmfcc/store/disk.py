@@ -1,16 +1,17 @@
 """The backend for file systems. Reads keep no threads or open files, so they survive a fork."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import AbstractContextManager, suppress
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from distmfcc.store import disk_lock
 
 _WRITES_IN_FLIGHT = 64
 
@@ -56,7 +57,10 @@ class Disk:
         return (each for each in self.names(folder) if os.path.exists(f"{folder}/{each}/{name}"))
 
     def make_folder(self, folder: Path) -> None:
+        new = list(takewhile(lambda each: not each.is_dir(), [folder, *folder.parents]))
         folder.mkdir(parents=True, exist_ok=True)
+        with suppress(PermissionError):  # one may write in a folder that one may not read
+            self.sync(*(each.parent for each in new))
 
     def claim(self, folder: Path) -> bool:
         try:
@@ -68,12 +72,14 @@ class Disk:
     def write_files(self, folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
         import tensorstore
 
-        pending = iter(files)
+        pending, above = iter(files), set[Path]()
         # A path, not a URL, so that `%`, `#` and `?` in a name mean nothing.
         kvstore: Any = tensorstore.KvStore.open({"driver": "file", "path": f"{folder}/"}).result()
-        while writes := [kvstore.write(*file) for file in islice(pending, _WRITES_IN_FLIGHT)]:
-            for write in writes:
+        while some := list(islice(pending, _WRITES_IN_FLIGHT)):
+            for write in [kvstore.write(*file) for file in some]:
                 write.result()
+            above.update(each for name, _ in some for each in Path(name).parent.parents)
+        self.sync(*(folder / each for each in above))
 
     def write_new(self, path: Path, parts: Sequence[bytes | memoryview]) -> None:
         with path.open("xb") as file:
@@ -100,24 +106,8 @@ class Disk:
     def remove_folder(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
-    @contextmanager
-    def lock(self, folder: Path) -> Iterator[Callable[[], None]]:
-        """The system lets go if this process dies, and never before."""
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            try:
-                yield lambda: None
-            finally:
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold a copy of it
-        finally:
-            os.close(descriptor)
+    def lock(self, folder: Path) -> AbstractContextManager[Callable[[], None]]:
+        return disk_lock.held(folder)
 
     def is_locked(self, folder: Path) -> bool:
-        try:
-            with self.lock(folder):
-                return False
-        except BlockingIOError:
-            return True
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+        return disk_lock.is_taken(folder)

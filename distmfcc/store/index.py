@@ -3,9 +3,9 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,8 @@ from distmfcc.store.columns import Column, encode_column, id_hashes
 Columns = dict[str, Any]
 """Arrays, or `Packed` strings, of one length."""
 
-_FAILURE_COLUMNS = ("failed_id", "failed_reason")
+PLACE_COLUMNS = ("start", "length", "samples")
+
 _PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _OWN_NAMES = re.compile(
     r"id|start|length|samples|variant|mean|variance|clip|group|feature|failure"
@@ -36,35 +37,70 @@ class Summary:
     cmvn_groups: Columns
 
 
+class Input(NamedTuple):
+    """The `input` of a job that has written to the store."""
+
+    locations: list[str]
+    """Empty in a store from before 0.5.0."""
+    fingerprint: str
+    """Of its listing, when that job last ran."""
+
+
+class Failure(NamedTuple):
+    reason: str
+    source: str = ""
+    input: int = 0
+
+
 @dataclass
 class Index:
     clips: Columns
-    fingerprint: str
-    failures: Mapping[str, str] = field(default_factory=dict)
+    inputs: list[Input] = field(default_factory=list)
+    failures: dict[str, Failure] = field(default_factory=dict)
     statistics: Summary | None = None
     carried: dict[str, str] = field(default_factory=dict)
     """The key in `clips` of each of the input's own columns."""
 
     @classmethod
-    def read(cls, store: StorePath) -> "Index":
-        """The current one of a finished store."""
-        folder = layout.current_index(store)
+    def empty(cls) -> "Index":
+        return cls({"id": Packed.of([])} | dict.fromkeys(PLACE_COLUMNS, np.empty(0, np.int64)))
+
+    @classmethod
+    def read(
+        cls, folder: StorePath, values_of: Callable[[str, Column], Any] | None = None
+    ) -> "Index":
+        """`values_of` takes a column's name, and replaces reading all of it."""
         attributes = layout.index_attributes(folder)
         groups: dict[str, Columns] = defaultdict(dict)
         try:
-            names = sorted(name for name in backend_of(folder).names(folder) if "." not in name)
+            names = {name for name in backend_of(folder).names(folder) if "." not in name}
         except OSError as error:
             raise layout.unreadable(folder, error) from error
-        for name in names:
+        carried = attributes.get("columns", {})
+        needed = {"id", *PLACE_COLUMNS, "failed_id", "failed_reason", *carried.values()}
+        for name in sorted(names | needed):
             column = Column(folder / name)
-            values = column.read_all()
+            values = values_of(name, column) if values_of else column.read_all()
             groups[column.dimension][name] = Packed.of(values) if values.dtype.hasobject else values
-        failed = (map(bytes.decode, groups["failure"][name]) for name in _FAILURE_COLUMNS)
-        index = cls(groups["clip"], attributes["fingerprint"], dict(zip(*failed, strict=True)))
-        index.carried = attributes.get("columns", {})
+        inputs = [Input(**each) for each in attributes.get("inputs", [])]
+        inputs = inputs or [Input([], attributes.get("fingerprint", ""))]
+        index = cls(groups["clip"], inputs, _failures(groups["failure"]), carried=carried)
         if (frames := attributes.get("statistics_frames")) is not None:
             index.statistics = Summary(frames, groups["feature"], groups["group"])
         return index
+
+    def __len__(self) -> int:
+        return len(self.clips["id"])
+
+    @property
+    def input_numbers(self) -> NDArray[np.int64]:
+        """Of each clip."""
+        return np.broadcast_to(self.clips.get("source_input", 0), len(self))
+
+    def texts(self) -> Columns:
+        """The input's own columns and the speakers, by their own names."""
+        keys = {"speaker": "speaker"} | self.carried
+        return {name: self.clips[key] for name, key in keys.items() if key in self.clips}
 
     def carry(self, name: str, values: Packed) -> None:
         """A column keeps its name, unless that is taken or could not name a folder everywhere."""
@@ -72,21 +108,26 @@ class Index:
         self.carried[name] = name if is_free else f"column_{len(self.carried)}"
         self.clips[self.carried[name]] = values
 
-    def files(self) -> Iterator[tuple[str, bytes]]:
-        """By their path below the index's folder."""
+    def files(self, rows: int) -> Iterator[tuple[str, bytes]]:
+        """By their path below the index's folder. Neither it nor an earlier one passes `rows`."""
         ids = self.clips["id"]
         # With its position below each hash, NumPy's fastest sort is stable too.
         ranked = id_hashes(ids).astype(np.uint64) << 32 | np.arange(len(ids), dtype=np.uint32)
         ranked.sort()
-        failed = Packed.of(self.failures), Packed.of(self.failures.values())
-        attributes: layout.Json = {"fingerprint": self.fingerprint, "columns": self.carried}
+        inputs, failed = [each._asdict() for each in self.inputs], self.failures.values()
+        attributes: layout.Json = {"inputs": inputs, "columns": self.carried, "rows": rows}
         groups: dict[str, Columns] = {
             "clip": self.clips,
             "hash_rank": {
                 "hash": (ranked >> 32).astype(np.uint32),
                 "hash_position": (ranked & 0xFFFFFFFF).astype(np.int64),
             },
-            "failure": dict(zip(_FAILURE_COLUMNS, failed, strict=True)),
+            "failure": {
+                "failed_id": Packed.of(self.failures),
+                "failed_reason": Packed.of(each.reason for each in failed),
+                "failed_source": Packed.of(each.source for each in failed),
+                "failed_input": np.array([each.input for each in failed], np.int64),
+            },
         }
         if self.statistics:
             attributes["statistics_frames"] = self.statistics.frames
@@ -96,6 +137,14 @@ class Index:
             for name, values in columns.items():
                 for path, content in encode_column(values, dimension):
                     yield f"{name}/{path}", content
+
+
+def _failures(columns: Columns) -> dict[str, Failure]:
+    """Stores from before 0.5.0 have only ids and reasons."""
+    names = [name for name in ("failed_reason", "failed_source") if name in columns]
+    fields: list[Any] = [map(bytes.decode, columns[name]) for name in names]
+    fields += [columns["failed_input"].tolist()] if "failed_input" in columns else []
+    return dict(zip(map(bytes.decode, columns["failed_id"]), map(Failure, *fields), strict=True))
 
 
 def joined(first: Columns, second: Columns) -> Columns:

@@ -25,8 +25,7 @@ INDEX_PREFIX = "index-"
 SHARD = "0"
 """Its name in its folder."""
 LEASE = "lease"
-LOCK = "lock"
-"""These two are only in buckets, which have neither empty folders nor locks of their own."""
+"""Only in buckets, which have no empty folders."""
 
 FEATURE_DTYPE = np.dtype("<f4")
 CHECKSUM_BYTES = 4

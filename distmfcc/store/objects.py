@@ -11,7 +11,8 @@ from distmfcc.remote import Url
 from distmfcc.remote.bucket import locate
 from distmfcc.remote.lock import Lock
 from distmfcc.remote.threads import in_flight
-from distmfcc.store.layout import LEASE, LOCK
+from distmfcc.store import LOCK
+from distmfcc.store.layout import LEASE
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

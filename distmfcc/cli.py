@@ -66,6 +66,9 @@ def submit(
     device: Device = None,
     sample_rate: SampleRate = None,
     format: Format = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="The address of a running Dask cluster to join.")
+    ] = None,
     append: Append = False,
     overwrite: Overwrite = False,
     prune: Annotated[
@@ -91,7 +94,7 @@ def submit(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's Ctrl-C
     run = None
     try:
-        job = _job(job_file, inputs, output, preset, device, sample_rate, format)
+        job = _job(job_file, inputs, output, preset, device, sample_rate, format, scheduler)
         flags = {"append": append, "overwrite": overwrite, "prune": prune, "repair": repair}
         run = runs.submit(job, None, say=display.say, refresh_stats=refresh_stats, **flags)
         display.follow(run)
@@ -191,6 +194,7 @@ def _job(
     device: str | None,
     sample_rate: int | None,
     format: str | None,
+    scheduler: str | None = None,
 ) -> "Job":
     from distmfcc.job import Job
 
@@ -201,7 +205,7 @@ def _job(
         output=output,
         format=format,
         features=preset,
-        cluster=_given(device=device) or None,
+        cluster=_given(device=device, scheduler=scheduler) or None,
         audio=_given(sample_rate=sample_rate) or None,
     )
     return Job.from_yaml(job_file, **overrides) if job_file else Job(**overrides)

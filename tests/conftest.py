@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distmfcc import worker
+from distmfcc import plan, worker
 from distmfcc.engines.gpu.detect import choose_device
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.routes import cpu
@@ -80,6 +80,21 @@ class _DecoderHere:
 def decoding_here(monkeypatch):
     """Jobs decode in this process, where patches and probes reach the decoder."""
     monkeypatch.setattr(cpu, "DecoderProcess", _DecoderHere)
+
+
+@pytest.fixture
+def audio(tmp_path):
+    return tmp_path / "audio"
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "deep/out.zarr"
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
 
 
 @pytest.fixture

@@ -6,12 +6,15 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 import soundfile
 import soxr
 
 import distmfcc
+from distmfcc import RunError
 from distmfcc.packed import Packed
 from distmfcc.presets import PRESETS
 from distmfcc.sources.clips import Files
@@ -102,6 +105,27 @@ def assert_holds(store, corpus, device="cpu"):
     assert store.ids == list(corpus)
     for stored, samples in zip(store, corpus.values(), strict=True):
         assert_same_bits(stored, distmfcc.extract(samples, RATE, device=device))
+
+
+def assert_same_stores(actual, expected):
+    assert (actual.ids, actual.failures) == (expected.ids, expected.failures)
+    for pair in [(actual.mean, expected.mean), (actual.variance, expected.variance)]:
+        assert_same_bits(*pair)
+    for pair in zip(actual, expected, strict=True):
+        assert_same_bits(*pair)
+
+
+def interrupt(*job, **options):
+    """Runs a job up to its commit, which it does not reach."""
+    stop = mock.patch("distmfcc.tally.Tally.stored", side_effect=RunError("interrupted"))
+    with stop, pytest.raises(RunError, match="interrupted"):
+        run_job(*job, **options)
+
+
+def flip_a_bit(path, at):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)
 
 
 def assert_same_bits(actual, expected):

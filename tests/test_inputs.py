@@ -146,15 +146,14 @@ def test_speaker_cmvn_needs_a_speaker_for_every_clip(corpus):
     assert not (corpus / "out").exists()
 
 
-def test_an_id_that_now_names_another_file_is_refused_but_a_corpus_may_move(corpus):
+def test_an_id_that_now_names_another_file_is_redone_but_a_corpus_may_move(corpus):
     for name in "ab":  # alike in size and time, as after unpacking
         os.utime(corpus / f"audio/{name}.wav", ns=(0, 10**18))
     run_job(put(corpus / "t.csv", b"id,path\nx,audio/a.wav\n"), corpus / "out")
-    with pytest.raises(JobError, match="such as 'x'"):
-        run_job(put(corpus / "t.csv", b"id,path\nx,audio/b.wav\n"), corpus / "out")
     shutil.copytree(corpus / "audio", corpus / "noisy")
-    with pytest.raises(JobError, match="such as 'x'"):
-        run_job(put(corpus / "t.csv", b"id,path\nx,noisy/a.wav\n"), corpus / "out")
+    for path in (b"audio/b.wav", b"noisy/b.wav", b"audio/a.wav"):
+        report, _ = run_job(put(corpus / "t.csv", b"id,path\nx," + path), corpus / "out")
+        assert report.changes.redone == 1
     (corpus / "audio").rename(corpus / "moved")
     report, store = run_job(put(corpus / "t.csv", b"id,path\nx,moved/a.wav\n"), corpus / "out")
     assert (report.hours_computed, store.sources) == (0, [str(corpus / "moved/a.wav")])

@@ -224,7 +224,7 @@ def test_speakers_speeds_and_dither_follow_their_segments(tmp_path):
     assert_same_bits(run_job(alone, tmp_path / "alone.zarr", **options)[1]["u2"], store["u2"])
 
 
-def test_a_store_takes_new_segments_and_texts_but_not_changed_times(tmp_path):
+def test_a_store_takes_new_segments_and_texts_and_redoes_changed_times(tmp_path):
     folder = kaldi_folder(tmp_path / "data", {"a": encode(LONG, "FLAC")}, [("old", "a", 0, 8000)])
     run_job(folder, tmp_path / "out")
     put(folder / "segments", b"new a 1 2\nold a 0 0.5\n")
@@ -239,8 +239,9 @@ def test_a_store_takes_new_segments_and_texts_but_not_changed_times(tmp_path):
     assert (report.hours_computed, store.columns["text"]) == (0, ["hello", "corrected"])
     for changed in (b"new a 1 2\nold a 0 0.6\n", b"new a 1 2\nold a 0 0.5 0\n"):
         put(folder / "segments", changed)
-        with pytest.raises(JobError, match="changed since, such as 'old'"):
-            run_job(folder, tmp_path / "out")
+        report, store = run_job(folder, tmp_path / "out")
+        assert (report.changes.added, report.changes.redone) == (0, 1)
+        assert_same_bits(store["old"], distmfcc.extract(LONG[:9600], RATE, device="cpu"))
 
 
 @pytest.mark.parametrize("error", [0, -1, 1, -60_000, 7000, None])

@@ -19,7 +19,7 @@ from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.columns import id_hash
 from distmfcc.store.index import Index
 from distmfcc.store.writer import FeatureArray, Leases, RowWriter
-from tests.support import assert_same_bits, put, run_job, run_python, write_corpus
+from tests.support import assert_same_bits, flip_a_bit, put, run_job, run_python, write_corpus
 
 # Anything that other readers would warn about is a fault in the layout.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -110,12 +110,6 @@ def test_reading_loads_neither_dask_nor_cupy(store):
     modules = set(run_python("-c", code, store.path).stdout.split())
     assert "distmfcc.store.reader" in modules
     assert not modules & {"dask", "distributed", "cupy", "tensorstore", "scipy", "pydantic"}
-
-
-def flip_a_bit(path, at):
-    content = bytearray(path.read_bytes())
-    content[at] ^= 1
-    path.write_bytes(content)
 
 
 DAMAGE = {

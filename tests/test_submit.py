@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import distmfcc
-from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, plan, worker
+from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, worker
 from distmfcc.store import layout
 from distmfcc.store.records import DoneRecord
 from tests import oracle
@@ -26,21 +26,6 @@ from tests.support import (
     speech,
     write_corpus,
 )
-
-
-@pytest.fixture
-def audio(tmp_path):
-    return tmp_path / "audio"
-
-
-@pytest.fixture
-def output(tmp_path):
-    return tmp_path / "deep/out.zarr"
-
-
-@pytest.fixture
-def small_tasks(monkeypatch):
-    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
 
 
 @pytest.mark.parametrize(

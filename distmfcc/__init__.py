@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from distmfcc.run import Run, submit
     from distmfcc.store.reader import Store
     from distmfcc.tidying import tidy
+    from distmfcc.verification.check import verify
+    from distmfcc.verification.result import Verification
     from distmfcc.whisper import whisper_input
 
 __all__ = [
@@ -34,12 +36,14 @@ __all__ = [
     "RunError",
     "Store",
     "StoreError",
+    "Verification",
     "__version__",
     "extract",
     "open",
     "plan_job",
     "submit",
     "tidy",
+    "verify",
     "whisper_input",
 ]
 
@@ -55,6 +59,8 @@ _MODULES = {
     "submit": "run",
     "Store": "store.reader",
     "tidy": "tidying",
+    "Verification": "verification.result",
+    "verify": "verification.check",
     "whisper_input": "whisper",
 }
 

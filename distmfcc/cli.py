@@ -158,6 +158,42 @@ def tidy(store: Annotated[str, typer.Argument(help="The folder or URL of a store
 
 
 @app.command()
+def verify(
+    store: Annotated[str, typer.Argument(metavar="STORE", help="A store's folder or URL.")],
+    sample: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Also recompute N random clips on the CPU.")
+    ] = 0,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, which names every damaged clip.")
+    ] = False,
+) -> None:
+    """Check a store's checksums and index, and name the damaged clips.
+
+    Exit status: 0 sound, 1 damaged, 2 not a finished store, 3 it or its sources could not be read.
+    """
+    with without_collections():
+        from distmfcc.report import printable
+        from distmfcc.store.opening import NotAStore
+        from distmfcc.verification import check
+
+    def say(text: str) -> None:
+        with suppress(OSError):
+            typer.echo("\n".join(map(printable, text.split("\n"))), err=True)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        found = check.verify(store, sample, say=say)
+    except Exception as error:
+        say(f"Error: {as_user_error(error)}")
+        raise typer.Exit(REFUSED if isinstance(error, NotAStore) else STOPPED_EARLY) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None
+    with suppress(OSError):
+        typer.echo(found.as_json() if as_json else found)
+    raise typer.Exit(0 if found.ok else 1 if found.is_damaged else STOPPED_EARLY)
+
+
+@app.command()
 def presets(
     name: Annotated[str | None, typer.Argument(help="A preset to print in full, as YAML.")] = None,
 ) -> None:

@@ -7,18 +7,18 @@ import json
 import math
 import operator
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numcodecs import VLenBytes, VLenUTF8
 from numpy.typing import NDArray
 
-from distmfcc.errors import StoreError
 from distmfcc.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
-from distmfcc.store.damage import Damage, checked, making_sense_of, read_file
+from distmfcc.store.damage import Damage, checked, making_sense_of
+from distmfcc.store.opening import read_from_index
 
 _CHUNK_LENGTH = 1 << 14
 
@@ -75,7 +75,7 @@ class Column:
             written = layout.column_metadata(
                 self.dimension, self.shape, self._chunk_length, self.data_type
             )
-            if min(self.shape) < 0 or any(metadata[key] != written[key] for key in written):
+            if min(self.shape) < 0 or metadata | written != metadata:
                 raise ValueError
         self._chunks: dict[int, NDArray[Any]] = {}
 
@@ -90,36 +90,44 @@ class Column:
         return chunk[within] if self._entry_shape else chunk.item(within)
 
     def read_all(self) -> NDArray[Any]:
-        return self._joined(backend_of(self._folder).map(self._read_chunk, self._numbers))
+        chunks = backend_of(self._folder).map(self._read_chunk, self._numbers)
+        nothing = np.empty((0, *self._entry_shape), self._dtype)
+        return np.concatenate([nothing, *chunks])[: self._length]
+
+    def take(self, positions: NDArray[np.int64]) -> NDArray[Any]:
+        """Keeps no chunk."""
+        numbers, within = np.divmod(positions, self._chunk_length)
+        values = np.empty((len(positions), *self._entry_shape), self._dtype)
+        needed = np.unique(numbers).tolist()
+        chunks = backend_of(self._folder).map(self._read_chunk, needed)
+        for number, chunk in zip(needed, chunks, strict=True):
+            values[numbers == number] = chunk[within[numbers == number]]
+        return values
 
     def salvage(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """All entries, and which are sound. Those of a damaged chunk are 0 or empty."""
-        shape, blank = (self._chunk_length, *self._entry_shape), "" if self._dtype.hasobject else 0
-        chunks = list(self.chunks())
-        is_sound = np.array([not isinstance(chunk, Damage) for chunk in chunks], bool)
-        values = self._joined(
-            np.full(shape, blank, self._dtype) if isinstance(chunk, Damage) else chunk
-            for chunk in chunks
-        )
-        return values, is_sound.repeat(self._chunk_length)[: self._length]
+        blank = "" if self._dtype.hasobject else 0
+        values, is_sound = np.full(self.shape, blank, self._dtype), np.zeros(self._length, bool)
+        for place, chunk in self.chunks():
+            if not isinstance(chunk, Damage):
+                values[place], is_sound[place] = chunk, True
+        return values, is_sound
 
-    def chunks(self) -> Iterator[NDArray[Any] | Damage]:
-        """Each in turn, or what is wrong with it. The last is padded."""
+    def chunks(self) -> Iterator[tuple[slice, NDArray[Any] | Damage]]:
+        """The place of each, and its entries or what is wrong with it."""
         return backend_of(self._folder).map(self._try_chunk, self._numbers)
 
     @property
     def _numbers(self) -> range:
         return range(-(-self._length // self._chunk_length))
 
-    def _joined(self, chunks: Iterable[NDArray[Any]]) -> NDArray[Any]:
-        nothing = np.empty((0, *self._entry_shape), self._dtype)
-        return np.concatenate([nothing, *chunks])[: self._length]
-
-    def _try_chunk(self, number: int) -> NDArray[Any] | Damage:
+    def _try_chunk(self, number: int) -> tuple[slice, NDArray[Any] | Damage]:
+        start = number * self._chunk_length
+        stop = min(start + self._chunk_length, self._length)
         try:
-            return self._read_chunk(number)
+            return slice(start, stop), self._read_chunk(number)[: stop - start]
         except Damage as damage:
-            return damage
+            return slice(start, stop), damage
 
     def _read_chunk(self, number: int) -> NDArray[Any]:
         path = self._folder / _chunk_key(number, len(self.shape))
@@ -130,18 +138,3 @@ class Column:
             return np.asarray(values).reshape(self._chunk_length, *self._entry_shape)
         except ValueError:
             raise Damage(path, "it does not hold what its metadata says") from None
-
-
-def read_from_index(index: StorePath, path: StorePath) -> bytes:
-    """An index that is gone, and that the store no longer names, is not damage."""
-    try:
-        return read_file(path)
-    except Damage:
-        if layout.has_metadata(index):
-            raise
-        if (layout.read_attributes(index.parent) or {}).get("index") == index.name:
-            raise
-    raise StoreError(
-        f"{index} has been deleted since the store was opened, or was never there. "
-        "Open the store again."
-    )

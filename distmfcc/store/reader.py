@@ -2,9 +2,8 @@
 
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -12,11 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.errors import StoreError
-from distmfcc.locations import is_url
 from distmfcc.remote import Url
 from distmfcc.store import StorePath, layout
-from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column, id_hash
+from distmfcc.store.damage import Damage, making_sense_of
+from distmfcc.store.opening import (
+    CMVN_COLUMNS,
+    PER_CLIP,
+    column_names,
+    finished_attributes,
+    index_attributes,
+    is_normalised_on_reading,
+    place_of,
+)
 from distmfcc.store.rows import RowReader
 
 if TYPE_CHECKING:
@@ -26,20 +33,20 @@ if TYPE_CHECKING:
 class _TextColumns(Mapping[str, list[str]]):
     """Reads each when it is first asked for."""
 
-    def __init__(self, folders: Mapping[str, StorePath]) -> None:
-        self._folders = folders
+    def __init__(self, arrays: Mapping[str, str], read: Callable[[str], NDArray[Any]]) -> None:
+        self._arrays, self._read = arrays, read
         self._values: dict[str, list[str]] = {}
 
     def __getitem__(self, name: str) -> list[str]:
         if name not in self._values:
-            self._values[name] = list(Column(self._folders[name]).read_all())
+            self._values[name] = list(self._read(self._arrays[name]))
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._folders)
+        return iter(self._arrays)
 
     def __len__(self) -> int:
-        return len(self._folders)
+        return len(self._arrays)
 
 
 class Store:
@@ -50,27 +57,19 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str] | Url, index: str | None = None) -> None:
         """`index` names an earlier state of the store than its current one."""
-        self.path = _place(path)
-        attributes = layout.read_attributes(self.path)
-        if attributes is None:
-            state = "is not a distmfcc store" if _may_exist(self.path) else "does not exist"
-            raise StoreError(f"{self.path} {state}. Give the `output` of a finished job.")
-        if "index" not in attributes:
-            raise StoreError(
-                f"{self.path} is not finished. Wait for its job; if that has stopped, run the "
-                "same command again."
-            )
+        self.path = place_of(path)
+        attributes = finished_attributes(self.path)
         self.options: dict[str, Any] = attributes["options"]
         """The `features`, `audio` and `store` options that made it, with every default."""
         self._index = self.path / (index or attributes["index"])
         self._rows = RowReader(self.path)
-        self._start, self._length, self._id, self._hash_position = (
-            Column(self._index / name) for name in ("start", "length", "id", "hash_position")
-        )
+        self._start = Column(self._index / "start")
+        self._length = self._column("length")
         self._cmvn: list[Column] = []
-        if self.options["features"].get("cmvn_scope") in ("speaker", "global"):
-            names = ("cmvn_group", "cmvn_shift", "cmvn_scale")
-            self._cmvn = [Column(self._index / name) for name in names]
+        if is_normalised_on_reading(self._index, self.options):
+            self._cmvn = [self._column(name) for name in CMVN_COLUMNS]
+            if {column.shape for column in self._cmvn[1:]} != {(len(self._cmvn[1]), self.dims)}:
+                raise Damage(self._index, "`cmvn_shift` and `cmvn_scale` differ in shape")
 
     def __len__(self) -> int:
         return len(self._start)
@@ -127,8 +126,9 @@ class Store:
     @cached_property
     def failures(self) -> Mapping[str, str]:
         """Why each clip that is not stored failed, by id."""
-        pairs = zip(self._read("failed_id"), self._read("failed_reason"), strict=True)
-        return MappingProxyType(dict(pairs))
+        ids, reasons = self._read("failed_id"), self._read("failed_reason")
+        with making_sense_of(self._index / "failed_id" / layout.METADATA):
+            return MappingProxyType(dict(zip(ids, reasons, strict=True)))
 
     @cached_property
     def speakers(self) -> list[str] | None:
@@ -143,8 +143,7 @@ class Store:
     @cached_property
     def columns(self) -> Mapping[str, list[str]]:
         """The input's own columns, such as `text`, in step with `ids`."""
-        arrays = layout.index_attributes(self._index).get("columns", {})
-        return _TextColumns({name: self._index / array for name, array in arrays.items()})
+        return _TextColumns(index_attributes(self._index).get("columns", {}), self._read)
 
     @cached_property
     def mean(self) -> NDArray[np.float64]:
@@ -169,7 +168,7 @@ class Store:
         return Extractor(self.options["features"], rate, device, statistics)
 
     def _read_statistic(self, name: str) -> NDArray[np.float64]:
-        if "statistics_frames" not in layout.index_attributes(self._index):
+        if "statistics_frames" not in index_attributes(self._index):
             raise StoreError(
                 f"{self.path} was made before stores had statistics. To add them, run its job "
                 "again with --refresh-stats."
@@ -180,12 +179,25 @@ class Store:
     def _sorted_hashes(self) -> NDArray[np.uint32]:
         return self._read("hash")
 
+    @cached_property
+    def _id(self) -> Column:
+        return self._column("id")
+
+    @cached_property
+    def _hash_position(self) -> Column:
+        return self._column("hash_position")
+
     def _texts(self, column: str) -> list[str] | None:
-        is_stored = layout.has_metadata(self._index / column)
-        return list(self._read(column)) if is_stored else None
+        return list(self._read(column)) if column in column_names(self._index) else None
 
     def _read(self, column: str) -> NDArray[Any]:
-        return Column(self._index / column).read_all()
+        return self._column(column).read_all()
+
+    def _column(self, name: str) -> Column:
+        column = Column(self._index / name)
+        if column.dimension in PER_CLIP and len(column) != len(self):
+            raise Damage(self._index, f"`start` and `{name}` differ in length")
+        return column
 
     def _find(self, clip_id: str) -> int | None:
         hashes, wanted = self._sorted_hashes, np.uint32(id_hash(clip_id))
@@ -194,21 +206,3 @@ class Store:
             if self._id[position] == clip_id:
                 return position
         return None
-
-
-def _place(path: str | os.PathLike[str] | Url) -> StorePath:
-    if isinstance(path, Url):
-        return path
-    if not (isinstance(path, str) and is_url(path)):
-        return Path(path).expanduser().absolute()
-    try:
-        return Url(path)
-    except ValueError as error:
-        raise StoreError(f"The store cannot be opened: {error}.") from None
-
-
-def _may_exist(path: StorePath) -> bool:
-    try:
-        return backend_of(path).exists(path)
-    except OSError:
-        return True

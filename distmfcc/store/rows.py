@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.remote.failures import PastTheEnd, ServiceError
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, checked, failure, making_sense_of, read_file
@@ -23,7 +24,7 @@ def read_grid(store: StorePath) -> tuple[layout.Grid, int]:
         metadata = json.loads(read_file(path))
         rows, dims = metadata["shape"]
         grid = layout.Grid.for_dims(dims)
-        if dims < 1 or rows < 0 or layout.Grid.from_metadata(metadata) != grid:
+        if dims < 1 or rows < 0 or metadata | grid.metadata(rows) != metadata:
             raise ValueError
     return grid, rows
 
@@ -40,7 +41,9 @@ class ShardReader:
         try:
             end = self._backend.read_end(self.path, size)
         except OSError as error:
-            raise failure(self.path, error) from error
+            if not (isinstance(error, ServiceError) and self._is_empty()):
+                raise failure(self.path, error) from error
+            end = b""
         if len(end) < size:
             raise Damage(self.path, "it is cut short")
         offsets, sizes = checked(end, self.path).view("<i8").reshape(-1, 2).T
@@ -77,6 +80,13 @@ class ShardReader:
                 raise Damage(self.path, ROWS_MISSING)
             out[: len(rows)] = rows
             out, skip = out[len(rows) :], 0
+
+    def _is_empty(self) -> bool:
+        """Asked for the end of an empty object, a bucket may answer as no client expects."""
+        try:
+            return not len(next(self._backend.read_blocks(self.path, [0], 1)))
+        except OSError as error:
+            return isinstance(error, PastTheEnd)
 
 
 class RowReader:

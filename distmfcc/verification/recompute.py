@@ -1,0 +1,65 @@
+"""Computes stored clips again, with a job's own worker and a temporary store."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from distmfcc.children import usable_cores
+from distmfcc.dsp.recipe import build_recipe
+from distmfcc.engines.base import Rows
+from distmfcc.job import Job
+from distmfcc.packed import Packed
+from distmfcc.plan import Task
+from distmfcc.resources import Share
+from distmfcc.sources.naming import suffix_of, variants_of
+from distmfcc.sources.origins import Origins, column_of, files_of_origins
+from distmfcc.store import layout
+from distmfcc.store.durable import write_json
+from distmfcc.store.records import DoneRecord, record_path
+from distmfcc.store.rows import RowReader
+from distmfcc.worker import Worker
+
+
+@dataclass(frozen=True)
+class Recomputed:
+    """Its clips are numbered as they were given."""
+
+    reader: RowReader
+    places: dict[int, tuple[int, int]]
+    """The start and length of each that its source still gives."""
+
+    def rows(self, clip: int) -> Rows:
+        return self.reader.read(*self.places[clip])
+
+
+@contextmanager
+def recomputed(
+    job: Job, origins: Origins, ids: Packed, variants: NDArray[np.int64]
+) -> Iterator[Recomputed]:
+    """An entry gives all its variants at once, and the others are not used."""
+    wanted = variants.tolist()
+    suffixes = (suffix_of(job.audio, variant) for variant in wanted)
+    entry_ids = Packed.of(
+        each.removesuffix(suffix).decode() for each, suffix in zip(ids, suffixes, strict=True)
+    )
+    files = replace(files_of_origins(origins), ids=entry_ids)
+    task = Task("check", 0, files, entry_ids, column_of(origins, "source_mtime_ns"))
+    grid = layout.Grid.for_dims(build_recipe(job.features, job.audio.sample_rate).dims)
+    share = Share(len(usable_cores()), psutil.virtual_memory().total)
+    with tempfile.TemporaryDirectory(prefix="distmfcc-verify-") as folder:
+        store = Path(folder)
+        (store / layout.SHARDS).mkdir(parents=True)
+        (store / layout.WORK).mkdir()
+        write_json(store / layout.FEATURES / layout.METADATA, grid.metadata(0))
+        with closing(Worker(job.model_copy(update={"output": store}), "cpu", share)) as worker:
+            worker.run(task)
+        record = DoneRecord.read(record_path(store, task.plan_id, task.number))
+        is_wanted = variants_of(files, job.audio, record.source) == variants[record.source]
+        clips = np.transpose([record.source, record.start, record.length])[is_wanted].tolist()
+        yield Recomputed(RowReader(store), {clip: (start, length) for clip, start, length in clips})

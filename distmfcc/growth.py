@@ -110,6 +110,7 @@ def find_update(
     if job.features.cmvn_scope == "speaker" and speakers is not None:
         named = names_of_clips(speakers, job.audio, at, variants)
         is_unchanged &= agreement(clips["speaker"], named, operator.eq) > 0
+    is_unchanged &= ~np.isin(positions, positions[~is_unchanged])  # an entry is done as a whole
     is_damaged = np.zeros(len(earlier), bool)
     is_damaged[found.damaged] = True
     is_missing = is_listed & ~is_unchanged & _are_missing(matcher)[at]

@@ -7,7 +7,6 @@ import pytest
 import soundfile
 
 import distmfcc
-from distmfcc import JobError
 from distmfcc.audio import codecs, recording
 from distmfcc.audio.file import AudioFile, LocalFile
 from distmfcc.audio.header import read_header

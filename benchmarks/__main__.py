@@ -50,7 +50,7 @@ def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 if part in OURS:
                     name, share = OURS[part], corpus
-                    seconds = time_command(corpus, Path(scratch), part, work, before)
+                    seconds = time_command(corpus, Path(scratch), part, work, before, options.again)
                 else:
                     name, peer = PEERS[part]
                     hours = options.lhotse_hours if "lhotse" in part else None
@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--speeds", type=float, nargs="+", default=[1.0])
     parser.add_argument("--preset", choices=PRESETS, default="mfcc-12")
     parser.add_argument("--cold", action="store_true", help="empty the page cache before each job")
+    parser.add_argument("--again", action="store_true", help="also time reruns, on loose files")
     parser.add_argument("--work", type=Path, default="/dev/shm", help="where all files go")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="default: all that can run here")
     options = parser.parse_args()

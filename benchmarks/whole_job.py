@@ -35,6 +35,7 @@ def time_command(
     device: str,
     work: Work,
     before: Callable[[], None] = lambda: None,
+    again: bool = False,
 ) -> float:
     """Default settings, with only the compilers' caches warm. The output is checked afterwards."""
     scratch.mkdir(exist_ok=True)
@@ -58,7 +59,26 @@ def time_command(
     held = "its largest process held {:.2f} GB, and the GPU {:.2f} GB".format(*peak.result())
     print(f"{seconds:.2f} s; {held}", file=sys.stderr)
     _check(corpus, distmfcc.open(output), device, work)
+    if again:
+        _time_again([*command, *options], corpus, output)
     return seconds
+
+
+def _time_again(command: list[str], corpus: Corpus, output: Path) -> None:
+    """The same command on the finished store, then with one more file, and `verify`."""
+
+    def timed(label: str, command: list[str], expected: str) -> None:
+        started = time.perf_counter()
+        said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        print(f"Again, {label}: {time.perf_counter() - started:.1f} s", file=sys.stderr)
+        assert expected in said, said
+
+    timed("with nothing to do", command, "Nothing to do")
+    new = Path(corpus.input, "a new file.flac")
+    soundfile.write(new, np.zeros(RATE), RATE)
+    timed("with one new file", command, "1 added")
+    new.unlink()
+    timed("verify", [sys.executable, "-m", "distmfcc", "verify", str(output)], "")
 
 
 def _peak_memory(process: psutil.Process, device: str) -> tuple[float, float]:

@@ -25,7 +25,7 @@ class Packed:
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Packed":
-        return cls.from_data("".join(f"{each}\0" for each in strings).encode())
+        return cls.from_data("\0".join([*strings, ""]).encode())
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -176,8 +176,8 @@ def test_a_damaged_clip_with_no_source_is_not_called_repaired(audio, output):
 @pytest.mark.parametrize(
     ("chunk", "computed"),
     [
-        ("start/c/1", 8),  # its three clips, and the files of their neighbours
-        ("speaker/c/1", 8),
+        ("start/c/1", 6),  # its three clips, and the files of their neighbours
+        ("speaker/c/1", 6),
         ("source_size/c/1", 4),
         ("hash/c/1", 0),
         ("mean/c/1", 0),

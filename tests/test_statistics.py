@@ -196,3 +196,26 @@ def test_a_store_of_format_2_without_sources_opens_and_grows(tmp_path):
     assert store.sources == [str(tmp_path / "audio" / name.partition("_")[0]) for name in store.ids]
     assert store.speakers == [*old.speakers, "b", "b_sp1.1"]
     assert_same_bits(store[1], old[1])
+
+
+def test_a_store_that_names_no_input_is_known_by_its_clips(tmp_path):
+    """Version 0.4.0 wrote it."""
+    old = distmfcc.open(shutil.copytree(ROOT / "tests/stores/format-2-segments", tmp_path / "out"))
+    assert (old.ids, old.columns["text"]) == (["first", "second"], ["ye", "es"])
+    assert list(old.failures) == ["late"]
+    source = EXAMPLE_AUDIO / "en-us/yes.wav"
+    samples, _ = soundfile.read(source, dtype="int16")
+    np.testing.assert_allclose(old[1], extract(samples[4000:8000], RATE, device="cpu"), atol=0.02)
+
+    time = int(zarr.open_array(old.path / "index-1/source_mtime_ns")[0])
+    os.utime(put(tmp_path / "yes.wav", source.read_bytes()), ns=(0, time))
+    rows = b"id,path,start,end\nthird,yes.wav,0.1,0.2\n"
+    with pytest.raises(JobError, match="--append"):
+        run_job(put(tmp_path / "clips.csv", rows), old.path)
+    report, store = run_job(
+        put(tmp_path / "clips.csv", rows + b"second,yes.wav,0.25,0.5"), old.path
+    )
+    assert (report.decoded_on.total(), report.changes.gone) == (1, ["first"])
+    assert (store.ids, store.columns["text"]) == (["first", "third", "second"], ["ye", "", ""])
+    for clip_id in old.ids:
+        assert_same_bits(store[clip_id], old[clip_id])

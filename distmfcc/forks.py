@@ -23,9 +23,10 @@ from distmfcc.children import start_python
 from distmfcc.fork_server import kill_session
 
 POLL_SECONDS = 0.1
-EXIT_SECONDS = 0.4
+EXIT_SECONDS = 0.3
 
 _START_SECONDS = 300  # imports from a busy network file system can take minutes
+_STATUS_SECONDS = 5
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY)
 
 
@@ -135,6 +136,7 @@ class Fork:
         """It gets the `shared` descriptor. Raises OSError if the system refuses."""
         self._hang_seconds = hang_seconds
         self._pid: int | None = None
+        self._closing = threading.Lock()
         with ExitStack() as given:
             self._leash, leash = Pipe()
             self._pipe, pipe = Pipe()
@@ -185,18 +187,19 @@ class Fork:
             raise self._hung() from None
         except (EOFError, OSError):
             pass
-        raise Lost.by_status(self._status(EXIT_SECONDS * 5))
+        raise Lost.by_status(self._status(_STATUS_SECONDS))
 
     def hang_up(self) -> None:
-        """Has it killed, with all that it has started."""
-        with suppress(OSError):
+        """Has it killed, with all that it has started. Any thread may call this."""
+        with self._closing, suppress(OSError):
             self._leash.send(None)
 
     def close(self, wait_seconds: float = EXIT_SECONDS) -> None:
         self.hang_up()
         self._status(wait_seconds)
-        self._pipe.close()
-        self._leash.close()
+        with self._closing:
+            self._pipe.close()
+            self._leash.close()
 
     def _hung(self) -> Lost:
         with suppress(psutil.Error):

@@ -10,6 +10,7 @@ from distmfcc.forks import DECODERS
 from distmfcc.job import ClusterOptions
 
 MIB = 1 << 20
+SMALLEST_BATCH_BYTES = MIB // 16
 
 _DEFAULT_BATCH_BYTES = {"gpu": 128 * MIB, "cpu": 16 * MIB}
 _MAX_DEFAULT_THREADS = {"gpu": 12, "cpu": 6}  # more only wait for the GIL
@@ -58,9 +59,9 @@ class Pools(NamedTuple):
         return cls(readers, readers if is_one else ThreadPool(share.decoders(options)))
 
     def close(self) -> None:
+        """The threads end when they run out of work. None is waited for, as one may be stuck."""
         for pool in self:
             pool.close()
-            pool.join()
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def memory_limits(options: ClusterOptions, share: Share, gpu_free: int | None) -
     }
     tightest = min(room, key=room.__getitem__)
     if options.batch_mib is None:
-        batch_bytes = max(MIB // 16, min(_DEFAULT_BATCH_BYTES[device], room[tightest]))
+        batch_bytes = max(SMALLEST_BATCH_BYTES, min(_DEFAULT_BATCH_BYTES[device], room[tightest]))
     else:
         batch_bytes = int(options.batch_mib * MIB)
     if batch_bytes > room[tightest]:

@@ -9,42 +9,38 @@ there is one for each core, and they get small lots, so that all have some to th
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from multiprocessing.pool import AsyncResult
 
 import numpy as np
 
-from distmfcc.audio.batch import runs_within
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Capacity
-from distmfcc.engines.factory import inspect_gpu, new_engine, starting_gpu
-from distmfcc.engines.gpu.streams import GpuEngine
-from distmfcc.forks import DECODERS
-from distmfcc.importing import without_collections
+from distmfcc.engines.factory import inspect_gpu, new_engine
+from distmfcc.errors import RunCancelled
+from distmfcc.forks import DECODERS, POLL_SECONDS
 from distmfcc.job import Job
+from distmfcc.passing import retried
 from distmfcc.plan import Task, balanced_bounds, costs
 from distmfcc.profiling import Effort
 from distmfcc.resources import Abilities, Pools, Share, memory_limits
-from distmfcc.routes.cpu import CpuRoute
+from distmfcc.routes.dispatch import Routes
 from distmfcc.routes.helpers import Helpers
+from distmfcc.routes.read_watch import ReadWatch
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
-from distmfcc.sources.clips import Positions
-from distmfcc.stages import Marker, StageClock
+from distmfcc.stages import StageClock
 from distmfcc.store.records import record_path
 from distmfcc.store.writer import FeatureArray, RowWriter
 
-if TYPE_CHECKING:
-    from distmfcc.routes.gpu import GpuRoute
-
 _FILES_AT_A_TIME = 16
-_LOT_BYTES = 8 << 20  # of cost: a fraction of a second of MP3, and about one of Opus
-_WORTH_DIVIDING = 2 << 20
 _OPEN_FILES = 256  # libsndfile takes a second descriptor for each
+_STOPPING_SECONDS = 0.5  # what still runs by then is stuck, and writes nothing when it wakes
+_CLOSING_SECONDS = 0.7
 
 
 class Worker:
@@ -70,25 +66,20 @@ class Worker:
             files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // threads)),
             stopping=threading.Event(),
             hang_seconds=job.cluster.hang_seconds,
+            reads=ReadWatch(job.cluster.hang_seconds),
         )
-        decoding = replace(self._setting, capacity=Capacity(self._limits.decoded_bytes))
-        self._gpu_route: GpuRoute | None = None
-        self._mark: Marker = nullcontext
-        self._cpu_route = CpuRoute(decoding, engine)
-        if isinstance(engine, GpuEngine):
-            with starting_gpu(), without_collections():
-                from distmfcc.routes import gpu  # it loads Numba
-
-                self._gpu_route = gpu.GpuRoute(self._setting, engine)
-            self._mark = engine.device.mark
-        self._tasks_running = 0
+        self._routes = Routes(self._setting, engine, self._pools, self._limits.decoded_bytes)
+        self._tasks_running = self._tasks_recording = 0
         self._last_active = time.monotonic()
         self._task_ended = threading.Condition()
 
     def run(self, task: Task, on_all_queued: Callable[[], None] = lambda: None) -> Effort:
-        """`on_all_queued` is called when the pool has all of this task, and can take the next."""
+        """`on_all_queued` is called when the pool has all of this task, and can take the next.
+
+        Raises WorkerBroken, from then on, once this process can no longer use its GPU.
+        """
         with self._task_ended:
-            self._setting.check_not_stopping()
+            self._routes.check_can_work()
             self._tasks_running += 1
         try:
             return self._process(task, on_all_queued)
@@ -105,45 +96,64 @@ class Worker:
         """Interrupts running tasks. When it returns, none of them can record itself as done."""
         with self._task_ended:
             self._setting.stopping.set()
-            self._task_ended.wait_for(lambda: self._tasks_running == 0)
+            self._task_ended.wait_for(lambda: not self._tasks_running, _CLOSING_SECONDS)
+            self._task_ended.wait_for(lambda: not self._tasks_recording)
         self._pools.close()
-        self._cpu_route.close()
+        self._routes.close()
 
     @cached_property
     def _array(self) -> FeatureArray:
         """Opened by the first task, since the store is begun only once the workers are ready."""
-        return FeatureArray(self._job.output)
+        return retried(partial(FeatureArray, self._job.output))
 
     def _process(self, task: Task, on_all_queued: Callable[[], None]) -> Effort:
-        files = task.files
-        writer = RowWriter(self._array)
-        shard = Shard(files, self._setting, writer, StageClock(self._mark))
-        cost, limits = int(costs(files).sum()), self._limits
+        files, limits = task.files, self._limits
+        clock = StageClock(self._routes.mark)
+        shard = Shard(files, self._setting, RowWriter(self._array), clock)
+        cost = int(costs(files).sum())
         busy_threads = min(self.abilities.threads, cost // limits.smallest_stretch_bytes)
-        stretches = max(cost // limits.stretch_bytes + 1, busy_threads)
+        bounds = balanced_bounds(files, max(cost // limits.stretch_bytes + 1, busy_threads))
+        stretches = [np.arange(start, stop) for start, stop in pairwise(bounds)]
         queued = [
-            self._pools.readers.apply_async(self._take_stretch, (shard, np.arange(start, stop)))
-            for start, stop in pairwise(balanced_bounds(files, stretches))
+            self._pools.readers.apply_async(self._routes.take, (shard, at)) for at in stretches
         ]
         on_all_queued()
-        for stretch in queued:
-            stretch.get()
+        if not self._wait(shard, queued):
+            shard.errors.append(RunCancelled("A read never returned."))
+            shard = Shard(files, self._setting, RowWriter(self._array), clock)
+            for positions in stretches:
+                self._routes.take(shard, positions, tries_gpu=False)
+        self._routes.check_can_work()
+        if shard.errors:
+            raise shard.errors[0]
         record = replace(shard.finish(), entries=task.entries())
-        with shard.clock.timing("write"):
-            record.write(record_path(self._job.output, task.plan_id, task.number))
+        path = record_path(self._job.output, task.plan_id, task.number)
+        with shard.clock.timing("write"), self._recording():
+            retried(partial(record.write, path), shard.check)
         on_gpu = int(shard.decoded_on_gpu[record.source].sum())
         return Effort(Counter(gpu=on_gpu, cpu=len(record.start) - on_gpu), shard.clock.seconds)
 
-    def _take_stretch(self, shard: Shard, positions: Positions) -> None:
-        self._setting.check_not_stopping()
-        left = self._gpu_route.run(shard, positions) if self._gpu_route else positions
-        shard.fetch_the_rest(left)
-        if len(left):
-            sizes = costs(shard.files.with_only(shard.files.bounds[left]))
-            if self._pools.decoders is self._pools.readers or sizes.sum() < _WORTH_DIVIDING:
-                self._cpu_route.run(shard, left)
-            else:
-                lots = [left[part] for part, _ in runs_within((sizes, _LOT_BYTES))]
-                run = partial(self._cpu_route.run, shard, is_shared=False)
-                self._pools.decoders.map(run, lots, 1)
-        shard.let_go(positions)
+    def _wait(self, shard: Shard, queued: "list[AsyncResult[None]]") -> bool:
+        """Until all have ended, or are told to. False if stuck reads keep them from it."""
+        for stretch in queued:
+            while not (stretch.ready() or shard.errors or self._setting.stopping.is_set()):
+                stretch.wait(POLL_SECONDS)
+                stuck = self._setting.reads.stuck()
+                # A helper's read also holds up the thread that it helps.
+                if any(each is shard for each in stuck) or 2 * len(stuck) >= self.abilities.threads:
+                    return False
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        for stretch in queued:
+            stretch.wait(max(0.0, deadline - time.monotonic()))
+        return True
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        with self._task_ended:
+            self._routes.check_can_work()
+            self._tasks_recording += 1
+        try:
+            yield
+        finally:
+            with self._task_ended:
+                self._tasks_recording -= 1

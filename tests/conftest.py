@@ -9,7 +9,7 @@ import pytest
 from distmfcc import plan, worker
 from distmfcc.engines.gpu.detect import choose_device
 from distmfcc.engines.gpu.streams import GpuEngine
-from distmfcc.routes import cpu
+from distmfcc.routes import decoder_pool
 from distmfcc.routes.decoder import Decoder
 from distmfcc.routes.pulse import Pulse
 from distmfcc.sources import fetch
@@ -64,7 +64,8 @@ class _DecoderHere:
     is_new, is_open = False, True
 
     def __init__(self, setting, pin):
-        buffer = np.empty(setting.capacity.size, np.uint8)
+        self.batch_bytes = setting.capacity.size
+        buffer = np.empty(self.batch_bytes, np.uint8)
         self._decoder = Decoder(setting, buffer, Pulse(), fetch.read_range)
 
     def steps(self, lot, clock, check):
@@ -79,7 +80,7 @@ class _DecoderHere:
 @pytest.fixture
 def decoding_here(monkeypatch):
     """Jobs decode in this process, where patches and probes reach the decoder."""
-    monkeypatch.setattr(cpu, "DecoderProcess", _DecoderHere)
+    monkeypatch.setattr(decoder_pool, "DecoderProcess", _DecoderHere)
 
 
 @pytest.fixture

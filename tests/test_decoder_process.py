@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import distmfcc
-from distmfcc import RunCancelled, RunError, forks, resources, worker
-from distmfcc.routes import decoder_process, mishaps
+from distmfcc import RunCancelled, RunError, forks, resources
+from distmfcc.routes import decoder_process, dispatch, mishaps
 from distmfcc.routes.pulse import Pulse
 from tests.bad_reads import bad_reads, is_alive, spoil, times_met, wait_for  # noqa: F401
 from tests.support import (
@@ -44,8 +44,8 @@ def as_beside_a_gpu(monkeypatch):
     """Small lots go to a pool of their own."""
     start = resources.Pools.start
     monkeypatch.setattr(resources.Pools, "start", lambda *given: start(*given[:2], "gpu"))
-    monkeypatch.setattr(worker, "_WORTH_DIVIDING", 0)
-    monkeypatch.setattr(worker, "_LOT_BYTES", 200_000)
+    monkeypatch.setattr(dispatch, "_WORTH_DIVIDING", 0)
+    monkeypatch.setattr(dispatch, "_LOT_BYTES", 200_000)
 
 
 def server():

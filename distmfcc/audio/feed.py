@@ -31,15 +31,22 @@ _OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC  # a named pipe must no
 _WILL_NEED = 3  # POSIX_FADV_WILLNEED
 
 
-def read_files(buffer: NDArray[np.uint8], files: Files, open_ahead: int) -> EncodedBatch:
+def read_files(
+    buffer: NDArray[np.uint8],
+    files: Files,
+    open_ahead: int,
+    is_whole: NDArray[np.bool_] | None = None,
+) -> EncodedBatch:
     """Of local files and members of archives. `buffer` must have room for their slots.
 
     The system is asked for `open_ahead` files at once, which a cold disk or a network needs.
+    In `is_whole`, which starts as False, another thread can follow the progress.
     """
     sizes = np.array(files.sizes, np.int64)
     paths = np.frombuffer(files.paths.data, np.uint8).copy()
     places = np.array([_starts(buffer, sizes), files.paths.offsets[:-1], files.offsets])
-    descriptors, is_whole = np.empty(open_ahead, np.int32), np.zeros(len(files), bool)
+    descriptors = np.empty(open_ahead, np.int32)
+    is_whole = np.zeros(len(files), bool) if is_whole is None else is_whole
     _read_all(is_whole, buffer, paths, places, sizes, descriptors)
     return described(buffer, sizes, is_whole)
 

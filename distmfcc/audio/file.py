@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.errors import ClipError
+from distmfcc.passing import scratch_errors
 
 _WHOLE_FILE_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 16 << 10
@@ -25,6 +26,7 @@ class AudioFile:
     """Of a file that holds these bytes and no others, if there is one."""
     is_remote = False
     """Whether each read is a request."""
+    bytes_read = 0
     on_read: Callable[[int], None] | None = None
     """Is told how many bytes each read gave."""
 
@@ -70,9 +72,13 @@ class AudioFile:
         view, filled = view[: max(0, self.size - offset)], 0
         while filled < len(view) and (count := self._read_part(view[filled:], offset + filled)):
             filled += count
-            if self.on_read:
-                self.on_read(count)
+            self._count(count)
         return filled
+
+    def _count(self, count: int) -> None:
+        self.bytes_read += count
+        if self.on_read:
+            self.on_read(count)
 
     def _read_part(self, view: NDArray[np.uint8], offset: int) -> int:
         part = np.frombuffer(self._read(len(view), offset), np.uint8)
@@ -92,8 +98,7 @@ class AudioFile:
                 if not more:
                     break
                 self._kept += more
-                if self.on_read:
-                    self.on_read(len(more))
+                self._count(len(more))
         return offset - self._kept_at, end - self._kept_at
 
 
@@ -172,12 +177,23 @@ def new_descriptor(file: AudioFile, repair: Repair | None = None) -> int:
     if file.descriptor is not None and repair == (b"", 0, file.size):
         os.lseek(file.descriptor, 0, os.SEEK_SET)
         return os.dup(file.descriptor)
-    with nameless_file(in_memory=repair.end - repair.start <= _MOST_BYTES_IN_MEMORY) as copy:
-        copy.write(repair.header)
+    with scratch_errors():
+        copy = nameless_file(in_memory=repair.end - repair.start <= _MOST_BYTES_IN_MEMORY)
+    with copy:
+        write_scratch(copy.fileno(), repair.header, 0)
         for at in range(repair.start, repair.end, _COPY_BYTES):
-            copy.write(file.read(at, min(_COPY_BYTES, repair.end - at)))
-        copy.seek(0)
+            part = file.read(at, min(_COPY_BYTES, repair.end - at))
+            write_scratch(copy.fileno(), part, len(repair.header) + at - repair.start)
         return os.dup(copy.fileno())
+
+
+def write_scratch(descriptor: int, data: Any, offset: int, folder: str | None = None) -> None:
+    """All of it, or ScratchError. The descriptor's position stays as it is."""
+    left = memoryview(data).cast("B")
+    with scratch_errors(folder):
+        while left:
+            count = os.pwrite(descriptor, left, offset)
+            left, offset = left[count:], offset + count
 
 
 def nameless_file(in_memory: bool) -> BinaryIO:

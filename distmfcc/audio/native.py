@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from distmfcc.audio import decoders, flac, flac_frames, wav
 from distmfcc.audio.file import AudioFile, Repair, RepairedFile, new_descriptor
 from distmfcc.audio.parsing import Codec, Header
+from distmfcc.audio.read_errors import READ_ERRORS, CalledBackFile
 from distmfcc.audio.sections import Section, damaged_between, read_section
 from distmfcc.errors import ClipError
 
@@ -31,10 +32,11 @@ class NativeStream:
         self.samples = flac_frames.count_samples(file, header) if is_flac else header.samples
         self._header = header._replace(samples=self.samples)
         try:
-            if is_flac and self.samples and header.depth in decoders.LIBSNDFILE_FLAC_DEPTHS:
-                self._open_flac(is_plain=bool(header.samples) and not header.format_start)
-            elif header.codec == Codec.OTHER_WAV:
-                self._open_bare()
+            with READ_ERRORS:
+                if is_flac and self.samples and header.depth in decoders.LIBSNDFILE_FLAC_DEPTHS:
+                    self._open_flac(is_plain=bool(header.samples) and not header.format_start)
+                elif header.codec == Codec.OTHER_WAV:
+                    self._open_bare()
         except soundfile.LibsndfileError as error:
             raise _undecodable(error) from error
         self._fill = self._new_reader()
@@ -60,7 +62,8 @@ class NativeStream:
     def read_into(self, out: NDArray[Any]) -> int:
         out = out[: self.samples - self._done]
         try:
-            count = self._read_despite_metadata(out) if len(out) else 0
+            with READ_ERRORS:
+                count = self._read_despite_metadata(out) if len(out) else 0
         except soundfile.LibsndfileError as error:
             raise _undecodable(error) from error
         self._done += count
@@ -83,7 +86,7 @@ class NativeStream:
     def _open_bare(self) -> None:
         repair = flac.bare_stream if self._header.codec == Codec.FLAC else wav.bare_stream
         self.close()
-        repaired = RepairedFile(self._file, repair(self._file, self._header))
+        repaired = CalledBackFile(self._file, repair(self._file, self._header))
         self._libsndfile = decoders.Libsndfile(repaired)
         self.samples = self.samples or self._libsndfile.frames
 

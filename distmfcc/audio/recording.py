@@ -5,20 +5,22 @@ Excerpts that are asked for in the order of their starts have each sample decode
 
 import math
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.codecs import Stream, open_stream
-from distmfcc.audio.file import AudioFile, LocalFile, new_descriptor
+from distmfcc.audio.file import AudioFile, LocalFile, new_descriptor, write_scratch
 from distmfcc.audio.header import check_rate, read_header
 from distmfcc.audio.native import NativeStream, dtype_of
 from distmfcc.audio.parsing import Codec, Header, OtherFormat
 from distmfcc.audio.sections import checked_for_seeking, find_section, has_sections
 from distmfcc.errors import ClipError
+from distmfcc.passing import scratch_errors
 
 Bytes = NDArray[np.uint8]
 
@@ -47,7 +49,7 @@ class Recording:
         """The last samples that were decoded, which end at `_position`."""
         self._position = 0
         self.can_seek = False
-        self._failure: str | None = None
+        self._failure: ClipError | OSError | None = None
 
     def read_header(self) -> None:
         """Sets the attributes."""
@@ -121,16 +123,18 @@ class Recording:
     def drop_samples(self) -> None:
         self._held = np.empty((0, self.channels), self.dtype)
 
-    def spill(self, first: int, end: int, scratch: IO[bytes], check: Callable[[], None]) -> None:
+    def spill(self, first: int, end: int, folder: str | None, check: Callable[[], None]) -> None:
         """Decodes a stretch into a file, to be read instead. It can then seek, and has a length."""
         step, width = _STEP_VALUES // self.channels, self.channels * self.dtype.itemsize
-        scratch.seek(first * width)
-        while len(block := self.excerpt(first, min(first + step, end), check)):
-            scratch.write(block.data)
-            first += len(block)
-        scratch.flush()
+        with scratch_errors(folder):
+            scratch = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        with scratch:
+            while len(block := self.excerpt(first, min(first + step, end), check)):
+                write_scratch(scratch.fileno(), block, first * width, folder)
+                first += len(block)
+            spilled = LocalFile(os.dup(scratch.fileno()))
         self.close()
-        self._file = LocalFile(os.dup(scratch.fileno()))
+        self._file = spilled
         samples = self.samples = first if self.samples is None else self.samples
         codec = Codec.INTEGERS if self.dtype.kind == "i" else Codec.FLOATS
         layout = codec, self.rate, self.channels, 8 * self.dtype.itemsize
@@ -187,12 +191,12 @@ class Recording:
     def _lasting_failure(self) -> Iterator[Stream | NativeStream]:
         """A stream cannot go on after an error."""
         if self._failure:
-            raise ClipError(self._failure)
+            raise self._failure.with_traceback(None)
         assert self._stream is not None
         try:
             yield self._stream
         except (ClipError, OSError) as error:
-            self._failure = str(error)
+            self._failure = error
             raise
 
     def _close_stream(self) -> None:

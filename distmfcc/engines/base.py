@@ -21,9 +21,9 @@ _ROOM_TO_WORK = 3.75  # FLAC speech decodes to about twice its size, and mfcc-12
 _COPIES_OF_ROWS = 8  # up to four stages on a GPU, and as many copies on their way to the disk
 
 
-@dataclass(frozen=True)
+@dataclass
 class Capacity:
-    """The most that a reused batch holds, in bytes."""
+    """The most that a reused batch holds, in bytes. A GPU worker's may change at any moment."""
 
     size: int
 

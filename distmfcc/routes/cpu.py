@@ -1,25 +1,24 @@
 """Has files decoded on the CPU, and takes their samples through either engine to the store."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from functools import partial
 from itertools import islice
 
-import numpy as np
-from numpy.typing import NDArray
-
 from distmfcc.engines.base import Engine, Want
-from distmfcc.forks import EXIT_SECONDS, Lost
+from distmfcc.forks import Lost
+from distmfcc.passing import Backoff
 from distmfcc.routes.decoder import Failed, Filled, Long, Lot, Step, Steps
-from distmfcc.routes.decoder_process import DecoderProcess, cannot_start
+from distmfcc.routes.decoder_pool import DecoderPool
+from distmfcc.routes.decoder_process import CannotStart, DecoderProcess, cannot_start
 from distmfcc.routes.long import LongRecording
 from distmfcc.routes.mishaps import Streak, reason_for_loss
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.entries import Access
+from distmfcc.sources.fetch import reason_for
 
 _MOST_FALSE_STARTS = 5
 
@@ -29,79 +28,59 @@ class CpuRoute:
 
     def __init__(self, setting: Setting, engine: Engine) -> None:
         self._setting, self._engine = setting, engine
-        self._idle: list[DecoderProcess] = []
+        self.decoders = DecoderPool(setting, engine.pin)
         self._streak = Streak()
 
     def run(self, shard: Shard, positions: Positions, is_shared: bool = True) -> None:
         """If it `is_shared`, idle readers help with the pieces of a long recording."""
-        entries = shard.files.entries_of(positions)[0]
-        waiting = [entries[~shard.decoded_on_gpu[entries]]]
-        kills, false_starts = Counter[int](), 0
+        entries, backoff = shard.files.entries_of(positions)[0], Backoff(shard.check)
+        while True:
+            try:
+                self._take(shard, entries, is_shared, backoff)
+            except CannotStart as error:
+                if not backoff.allows_retry(error):
+                    raise
+            if shard.is_settled[entries].all():
+                return
+            backoff.wait()
+
+    def _take(self, shard: Shard, entries: Positions, is_shared: bool, backoff: Backoff) -> None:
+        """Settles all but those that `backoff` allows another try."""
+        waiting, kills, false_starts = [entries], Counter[int](), 0
         while waiting:
             shard.check()
-            if not len(entries := waiting.pop()):
+            entries = waiting.pop()
+            if not len(entries := entries[~shard.is_settled[entries]]):
                 continue
-            is_left = np.ones(len(entries), bool)
             try:
-                with self._decoder() as decoder:
+                with self.decoders.borrowed() as decoder:
                     was_new = decoder.is_new
-                    self._follow(decoder, shard, entries, is_left, is_shared)
+                    self._follow(decoder, shard, entries, is_shared, backoff)
             except Lost as lost:
-                at = decoder.pulse.entry
-                is_false_start = at is None and was_new and is_left.all()
-                false_starts = false_starts + 1 if is_false_start else 0
+                if (at := decoder.pulse.entry) is not None:
+                    waiting += self._blame(shard, lost, entries, at, kills)
+                    continue
+                false_starts += was_new and not shard.is_settled[entries].any()
                 if false_starts == _MOST_FALSE_STARTS:
                     raise cannot_start(f"the last of {false_starts} {lost}") from None
-                left = entries[is_left]
-                waiting += (
-                    [left]
-                    if at is None
-                    else self._blame(shard, lost, entries.item(at), left, kills)
-                )
-
-    def close(self) -> None:
-        """Those that are in use are closed by their threads."""
-        idle = []
-        with suppress(IndexError):
-            while True:
-                idle.append(self._idle.pop())
-                idle[-1].hang_up()
-        deadline = time.monotonic() + EXIT_SECONDS
-        for decoder in idle:
-            decoder.close(max(0.0, deadline - time.monotonic()))
-
-    @contextmanager
-    def _decoder(self) -> Iterator[DecoderProcess]:
-        try:
-            decoder = self._idle.pop()
-        except IndexError:
-            decoder = DecoderProcess(self._setting, self._engine.pin)
-        try:
-            yield decoder
-        finally:
-            if decoder.is_open:
-                self._idle.append(decoder)
-            if self._setting.stopping.is_set():
-                self.close()
+                waiting.append(entries)
 
     def _blame(
-        self, shard: Shard, lost: Lost, entry: int, left: Positions, kills: Counter[int]
+        self, shard: Shard, lost: Lost, entries: Positions, at: int, kills: Counter[int]
     ) -> list[Positions]:
         """Returns what is to be decoded again, last first.
 
-        The file fails from `entry` on, whatever the batches were. The entries before it go alone,
+        The file fails from that entry on, whatever the batches were. Those before it go alone,
         so that many bad files do not each cost all that work again.
         """
-        files = shard.files
-        position = files.files_of(np.array([entry])).item()
+        files, rest = shard.files, entries[at:]
+        position = files.files_of(rest[:1]).item()
         self._streak.add(lost, files.source(position), partial(self._decodes, shard))
         kills[position] += lost.is_from_outside
         if not (lost.is_from_outside and kills[position] == 1):
-            is_blamed = (left >= entry) & (left < files.bounds[position + 1])
             reason = reason_for_loss(lost, files.access[position] == Access.COMMAND)
-            shard.failures.update(dict.fromkeys(left[is_blamed].tolist(), reason))
-            left = left[~is_blamed]
-        return [left[left >= entry], left[left < entry]]
+            shard.fail(rest[~shard.is_settled[rest] & (rest < files.bounds[position + 1])], reason)
+        return [rest, entries[:at]]
 
     def _decodes(self, shard: Shard, lot: Lot) -> bool:
         decoder = DecoderProcess(self._setting, lambda _: None)
@@ -116,10 +95,9 @@ class CpuRoute:
         decoder: DecoderProcess,
         shard: Shard,
         entries: Positions,
-        is_left: NDArray[np.bool_],
         is_shared: bool,
+        backoff: Backoff,
     ) -> None:
-        """Clears `is_left` for each entry once it is stored or has failed."""
         with closing(decoder.steps(_lot(shard, entries), shard.clock, shard.check)) as steps:
             for drawn in steps:
                 step: Step | None = drawn
@@ -127,16 +105,14 @@ class CpuRoute:
                     at = step.entry
                     step = self._take_long(shard, step, entries.item(at), steps, is_shared)
                     if step is None:
-                        is_left[at] = False
                         self._streak.end(_lot(shard, entries[at:][:1]))
                 if isinstance(step, Filled):
                     self._compute(shard, step, entries[step.entries])
-                    is_left[step.entries] = False
                     self._streak.end(_lot(shard, entries[step.entries[:1]]))
-                elif isinstance(step, Failed):
-                    failed = entries[step.entries].tolist()
-                    shard.failures.update(dict.fromkeys(failed, step.reason))
-                    is_left[step.entries] = False
+                elif isinstance(step, Failed) and not backoff.allows_retry(step.error):
+                    failed = entries[step.entries]
+                    position = shard.files.files_of(failed[:1]).item()
+                    shard.fail(failed, reason_for(step.error, shard.files, position))
 
     def _compute(self, shard: Shard, batch: Filled, entries: Positions) -> None:
         clips, sources = shard.at_all_speeds(batch.clips, entries)

@@ -1,7 +1,6 @@
 """Decodes files into batches on the CPU. It decides that a clip has failed, and why."""
 
 import sys
-import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -21,7 +20,7 @@ from distmfcc.routes.pulse import Pulse
 from distmfcc.routes.setting import Sizing
 from distmfcc.sources.clips import Files
 from distmfcc.sources.cuts import Cut, cuts_of
-from distmfcc.sources.fetch import Fetched, ReadRange, open_file, reason_for
+from distmfcc.sources.fetch import Fetched, ReadRange, open_file
 from distmfcc.sources.segments import misfit_reason
 from distmfcc.stages import StageClock
 
@@ -54,7 +53,7 @@ class Long(NamedTuple):
 
 class Failed(NamedTuple):
     entries: range
-    reason: str
+    error: ClipError | OSError
 
 
 Step = Filled | Long | Failed
@@ -79,7 +78,7 @@ class Decoder:
                 group = range(len(lot.files))[first:][: self._sizing.files_at_a_time]
                 ready, failed = self._open_group(group, open_files)
                 yield from failed
-                for at, recording, cuts in ready:
+                for recording, cuts in ready:
                     reach = max(cut.end if cut.end >= 0 else sys.maxsize for cut in cuts)
                     for cut, following in zip_longest(cuts, cuts[1:]):
                         try:
@@ -88,15 +87,14 @@ class Decoder:
                                 yield step
                                 self._pulse.turn_to(cut.entry)
                         except _BLAMED as error:
-                            reason = reason_for(error, lot.files, at)
-                            yield Failed(range(cut.entry, cut.entry + 1), reason)
+                            yield Failed(range(cut.entry, cut.entry + 1), error)
                     recording.drop_samples()
             self._pulse.rest()
         yield from self._hand_over()
 
     def _open_group(
         self, positions: range, open_files: ExitStack
-    ) -> tuple[list[tuple[int, Recording, list[Cut]]], list[Failed]]:
+    ) -> tuple[list[tuple[Recording, list[Cut]]], list[Failed]]:
         """Takes a few files through each step together."""
         (files, fetched, _), failed = self._lot, list[Failed]()
         recordings: dict[int, Recording] = {}
@@ -110,7 +108,7 @@ class Decoder:
                 except _BLAMED as error:
                     recordings.pop(at, None)
                     entries = range(*files.bounds[at : at + 2])
-                    failed.append(Failed(entries, reason_for(error, files, at)))
+                    failed.append(Failed(entries, error))
 
         def open_one(at: int) -> None:
             file = open_file(files, at, fetched, self._pulse.beat, self._read_range)
@@ -141,7 +139,7 @@ class Decoder:
             by_file = groupby(map(Cut._make, found), lambda cut: cut.row)
             cuts.update((at, list(own)) for at, (_, own) in zip(recordings, by_file, strict=True))
             for_each(choose_reading, recordings)
-        return [(at, recording, cuts[at]) for at, recording in recordings.items()], failed
+        return [(recording, cuts[at]) for at, recording in recordings.items()], failed
 
     def _take(
         self, recording: Recording, cut: Cut, following: Cut | None, reach: int
@@ -195,9 +193,8 @@ class Decoder:
                 end = likely if ends_there else cut.end
                 if (yield from self._pieces(recording, cut, end, ends_there)):
                     return
-            folder = self._lot.scratch_folder
-            with self._clock.timing("decode"), tempfile.TemporaryFile(dir=folder) as scratch:
-                recording.spill(cut.first, reach, scratch, self._pulse.beat)
+            with self._clock.timing("decode"):
+                recording.spill(cut.first, reach, self._lot.scratch_folder, self._pulse.beat)
         if not (yield from self._pieces(recording, cut, _end_of(recording, cut) or 0, False)):
             raise ClipError("it changed while it was being read. Run the job again")
 

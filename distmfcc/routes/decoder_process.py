@@ -28,6 +28,7 @@ class DecoderProcess:
 
     def __init__(self, setting: Setting, pin: Callable[[NDArray[np.uint8]], None]) -> None:
         self._sizing = setting.sizing()
+        self.batch_bytes = self._sizing.capacity.size
         self.is_new, self.is_open = True, True
         with _starting(), nameless_file(in_memory=True) as memory:
             memory.truncate(shared_size(self._sizing))
@@ -86,8 +87,12 @@ class DecoderProcess:
         return self.pulse.beats
 
 
-def cannot_start(cause: object) -> RunError:
-    return RunError(
+class CannotStart(RunError):
+    pass
+
+
+def cannot_start(cause: object) -> CannotStart:
+    return CannotStart(
         f"The processes that decode audio cannot start: {cause}. Check the installation with "
         "`distmfcc doctor`, and the limits on memory, processes and open files; then run the same "
         "job again."

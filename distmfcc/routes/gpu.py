@@ -27,6 +27,7 @@ class GpuRoute:
 
     def run(self, shard: Shard, positions: Positions) -> Positions:
         """Returns the files that have entries left. Of those fetched, the shard has the bytes."""
+        positions = positions[shard.has_entries_left(positions)]  # after a lack of memory
         is_read, is_fetched = shard.is_read_whole[positions], shard.is_fetched[positions]
         is_tried = ~shard.is_named_lossy[positions]
         is_tried &= shard.files.access[positions] != Access.COMMAND
@@ -36,15 +37,23 @@ class GpuRoute:
         take_in_sections(self._batches, shard, large)
         return positions[shard.has_entries_left(positions)]
 
+    def let_go_of_buffers(self) -> None:
+        self._batches.let_go_of_buffers()
+
     def _take_local(self, shard: Shard, positions: Positions) -> list[int]:
         """These three return the files that are too large for a batch."""
         slots, large = slot_sizes(shard.files.sizes[positions]), []
-        for run, _ in runs_within((slots, self._setting.capacity.size)):
-            self._setting.check_not_stopping()
+        for run, fits in runs_within((slots, self._setting.capacity.size)):
+            shard.check()
+            if not fits:  # the batches have shrunk
+                large += positions[run].tolist()
+                continue
             with shard.clock.timing("read"):
                 buffer = self._batches.buffer("files", slots[run].sum())
                 files = shard.files.with_only(shard.files.bounds[positions[run]])
-                batch = feed.read_files(buffer, files, self._setting.files_at_a_time)
+                is_whole = np.zeros(len(files), bool)
+                with self._setting.reads.reading(shard, is_whole.sum):
+                    batch = feed.read_files(buffer, files, self._setting.files_at_a_time, is_whole)
             large += self._take_batch(shard, batch, positions[run])
         return large
 
@@ -55,8 +64,9 @@ class GpuRoute:
         # Sizes may be estimates.
         room = min(capacity, int(slot_sizes(shard.files.sizes[positions]).sum()) * 9 // 8)
         filled, parts = 0, list[tuple[Positions, NDArray[np.int64]]]()
-        for at, blob in shard.clock.timed("read", fetch(shard.files, positions)):
-            self._setting.check_not_stopping()
+        buffer = np.empty(0, np.uint8)
+        for at, blob in shard.clock.timed("read", fetch(shard.files, positions, shard.check)):
+            shard.check()
             slots = slot_sizes(blob.sizes)
             for run, fits in runs_within((slots, capacity)):
                 part = Blob(blob.data, blob.starts[run], blob.sizes[run], blob.failure)
@@ -65,21 +75,25 @@ class GpuRoute:
                     large += [] if blob.failure else at[run].tolist()
                     continue
                 if filled + slots[run].sum() > room:
-                    large += self._take_copied(shard, room, parts)
+                    large += self._take_copied(shard, buffer, parts)
                     filled, parts, room = 0, [], max(room, int(slots[run].sum()))
                 with shard.clock.timing("read"):
-                    feed.copy_files(self._batches.buffer("files", room)[filled:], part)
+                    buffer = buffer if parts else self._batches.buffer("files", room)
+                    feed.copy_files(buffer[filled:], part)
                 filled += int(slots[run].sum())
                 parts.append((at[run], part.sizes))
-        return large + self._take_copied(shard, room, parts)
+        return large + self._take_copied(shard, buffer, parts)
 
     def _take_copied(
-        self, shard: Shard, room: int, parts: list[tuple[Positions, NDArray[np.int64]]]
+        self,
+        shard: Shard,
+        buffer: NDArray[np.uint8],
+        parts: list[tuple[Positions, NDArray[np.int64]]],
     ) -> list[int]:
         if not parts:
             return []
         positions, sizes = map(np.concatenate, zip(*parts, strict=True))
-        buffer, slots = self._batches.buffer("files", room), slot_sizes(sizes)
+        slots = slot_sizes(sizes)
         large = self._take_batch(shard, feed.described(buffer, sizes, True), positions)
         left = shard.has_entries_left(positions)
         shard.keep(positions[left], Blob(buffer, (slots.cumsum() - slots)[left], sizes[left]))

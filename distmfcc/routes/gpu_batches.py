@@ -29,13 +29,18 @@ class GpuBatches:
         self.engine = engine
         self._decoder = DecodeKernels(engine.device)
         self._checksums = ChecksumKernel(engine.device)
-        self._per_thread = threading.local()
+        self._by_thread: dict[int, Buffers] = {}
 
     def buffer(self, name: str, size: int | np.int64) -> NDArray[np.uint8]:
-        if not hasattr(self._per_thread, "buffers"):
-            self._per_thread.buffers = Buffers(self.engine.allocate, self.setting.capacity.size)
-        buffer: NDArray[np.uint8] = self._per_thread.buffers.take(name, int(size))
+        if (buffers := self._by_thread.get(thread := threading.get_ident())) is None:
+            buffers = Buffers(self.engine.allocate, self.setting.capacity.size)
+            self._by_thread[thread] = buffers
+        buffer: NDArray[np.uint8] = buffers.take(name, int(size))
         return buffer
+
+    def let_go_of_buffers(self) -> None:
+        """Of all threads. Those in use last as long as they are held."""
+        self._by_thread.clear()
 
     def count_samples(self, shard: Shard, batch: EncodedBatch) -> NDArray[np.int64]:
         with shard.clock.timing("decode"), self.engine.lane() as lane:
@@ -49,7 +54,7 @@ class GpuBatches:
         sizes = clips_per_file(rows["channel"], rows["channels"]) * aligned(decoded_sizes(rows))
         too_large = np.zeros(len(cuts), bool)
         for run, fits in runs_within((sizes + np.diff(work[firsts]), self.setting.capacity.work)):
-            self.setting.check_not_stopping()
+            shard.check()
             own = slice(firsts[run.start], firsts[run.stop])
             too_large[own] = not fits
             if fits:

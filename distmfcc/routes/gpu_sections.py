@@ -4,7 +4,7 @@ Segments that lie close together share a section. An entry too long for a batch 
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -49,14 +49,15 @@ class _Span(NamedTuple):
 
 
 def take_in_sections(batches: GpuBatches, shard: Shard, positions: list[int]) -> None:
-    setting, check = batches.setting, batches.setting.check_not_stopping
+    setting, check = batches.setting, shard.check
     for first in range(0, len(positions), setting.files_at_a_time):
         with ExitStack() as open_files:
             spans: list[_Span] = []
             for position in positions[first : first + setting.files_at_a_time]:
                 check()
                 with suppress(*_DECLINED):
-                    file = open_file(shard.files, position, shard.fetched, check)
+                    with _reading(shard, []):
+                        file = open_file(shard.files, position, shard.fetched, check)
                     spans += _plan(
                         batches, shard, open_files.enter_context(closing(file)), position
                     )
@@ -65,9 +66,18 @@ def take_in_sections(batches: GpuBatches, shard: Shard, positions: list[int]) ->
             setting.helpers.for_each(lambda run: _take_spans(batches, shard, run), runs)
 
 
+@contextmanager
+def _reading(shard: Shard, files: list[AudioFile]) -> Iterator[None]:
+    def progress() -> int:
+        return sum(file.bytes_read for file in files)
+
+    with shard.clock.timing("read"), shard.setting.reads.reading(shard, progress):
+        yield
+
+
 def _plan(batches: GpuBatches, shard: Shard, file: AudioFile, position: int) -> list[_Span]:
     """It takes the long entries at once."""
-    with shard.clock.timing("read"):
+    with _reading(shard, [file]):
         header = read_header(file)
         if header.codec == Codec.FLAC and not header.samples:
             header = header._replace(samples=flac_frames.count_samples(file, header))
@@ -80,7 +90,7 @@ def _plan(batches: GpuBatches, shard: Shard, file: AudioFile, position: int) -> 
     for run, fits in _neighbours(batches, row, cuts):
         with suppress(*_DECLINED):
             if fits:
-                with shard.clock.timing("read"):
+                with _reading(shard, [file]):
                     bounds = int(cuts["first"][run.start]), int(cuts["end"][run].max())
                     spans.append(_Span(file, header, _section(file, header, *bounds), cuts[run]))
             else:
@@ -121,8 +131,8 @@ def _section(file: AudioFile, header: Header, first: int, end: int) -> Section:
 
 
 def _read(batches: GpuBatches, shard: Shard, spans: list[_Span]) -> EncodedBatch:
-    batches.setting.check_not_stopping()
-    with shard.clock.timing("read"):
+    shard.check()
+    with _reading(shard, [span.file for span in spans]):
         buffer = batches.buffer("files", sum(span.section.slot_size for span in spans))
         headers, start = [], 0
         for file, header, section, _ in spans:
@@ -149,7 +159,8 @@ def _take_long(
         """Together they leave out no byte."""
         last = None
         for piece in pieces_of(setting, shape, width):
-            section = _section(file, header, first + piece.start, first + piece.end)
+            with _reading(shard, [file]):
+                section = _section(file, header, first + piece.start, first + piece.end)
             if last and not section.start.offset <= last.end.offset <= section.end.offset:
                 raise ClipError("its frames are not in order")
             yield piece, (last := section)

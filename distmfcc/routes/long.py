@@ -8,12 +8,14 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from distmfcc.audio.batch import CLIP_COLUMNS, Clips, rows_of
 from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, added_in_order, sums_width
 from distmfcc.engines.base import FEATURE_BYTES, Engine, Rows, work_of_a_row
+from distmfcc.passing import retried
 from distmfcc.routes.pieces import Piece, Shape
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
@@ -42,7 +44,7 @@ class LongRecording:
         self._store = shard.writer.array.store
         with write_errors(self._store):
             folder = shard.writer.array.scratch_folder
-            self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            self._spill = retried(partial(tempfile.TemporaryFile, dir=folder))
 
     def close(self) -> None:
         self._spill.close()
@@ -72,13 +74,19 @@ class LongRecording:
                 with self._lock:
                     self._peaks[clip] = max(self._peaks[clip], peak)
             with self._shard.clock.timing("write"):
-                self._move(os.pwritev, kept, clip, excerpt.first_frame)
+                retried(partial(self._move, os.pwritev, kept, clip, excerpt.first_frame))
 
     def finish(self) -> None:
-        for clip in range(len(self._clips)):
-            self._store_clip(clip)
+        """The entry counts as stored only once all its clips are."""
+        stored = [
+            retried(partial(self._store_clip, clip), self._shard.check)
+            for clip in range(len(self._clips))
+        ]
+        for clip, (place, sums) in enumerate(stored):
+            self._shard.note(place, sums[None], self._clips[clip:][:1], self._sources[:1])
 
-    def _store_clip(self, clip: int) -> None:
+    def _store_clip(self, clip: int) -> tuple[Place, Sums]:
+        """Under a new lease."""
         recipe, array, frames = self._recipe, self._shard.writer.array, self._frames[clip]
         shard_rows, peak = array.grid.shard_rows, self._peaks[clip]
         margin = _whole_chunks(recipe.context) + CHUNK_FRAMES if recipe.context else 0
@@ -100,6 +108,7 @@ class LongRecording:
                     rows, chunks = self._engine.finish(raw, peak, static_sums)
                 out[first - start :][:count] = rows[skipped:][:count]
                 sums.append(chunks[skipped // CHUNK_FRAMES :][: -(-count // CHUNK_FRAMES)])
+            self._shard.check()
             with self._shard.clock.timing("write"):
                 array.write(place.start + start, out)
             return np.concatenate(sums)
@@ -109,10 +118,10 @@ class LongRecording:
         static_sums = _total(helpers.map(sum_static_rows, steps), recipe.static_dims)
         place = Place(array.lease(frames) if frames else 0)
         sums = _total(helpers.map(write_shard, range(0, frames, shard_rows)), recipe.dims)
-        self._shard.note(place, sums[None], self._clips[clip:][:1], self._sources[:1])
+        return place, sums
 
     def _raw_rows(self, clip: int, first: int, end: int) -> Rows:
-        self._setting.check_not_stopping()
+        self._shard.check()
         rows = np.empty((min(end, self._frames[clip]) - first, self._recipe.raw_dims), np.float32)
         with self._shard.clock.timing("read"):
             self._move(os.preadv, rows, clip, first)

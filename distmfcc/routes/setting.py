@@ -1,7 +1,7 @@
 """What a route, and a decoder in another process, know of the job."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distmfcc.dsp.framing import Count
 from distmfcc.dsp.recipe import Recipe
@@ -10,6 +10,7 @@ from distmfcc.engines.base import Capacity, work_of
 from distmfcc.errors import RunCancelled
 from distmfcc.options import AudioOptions
 from distmfcc.routes.helpers import Helpers
+from distmfcc.routes.read_watch import ReadWatch
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,12 @@ class Setting(Sizing):
     helpers: Helpers
     stopping: threading.Event
     hang_seconds: float
+    reads: ReadWatch
 
     def check_not_stopping(self) -> None:
         if self.stopping.is_set():
             raise RunCancelled("The worker was told to stop.")
 
     def sizing(self) -> Sizing:
-        """The part that can be pickled."""
-        return Sizing(self.audio, self.recipe, self.capacity, self.files_at_a_time)
+        """The part that can be pickled, as it is now."""
+        return Sizing(self.audio, self.recipe, replace(self.capacity), self.files_at_a_time)

@@ -11,6 +11,7 @@ from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.moments import Sums, sums_width
 from distmfcc.dsp.resampling import rate_at_speed, resampled_length
 from distmfcc.engines.base import Features
+from distmfcc.errors import RunCancelled
 from distmfcc.routes.cuts import fitted
 from distmfcc.routes.setting import Setting
 from distmfcc.sources.clips import Files, Positions
@@ -48,7 +49,11 @@ class Shard:
         no_sums = np.empty((0, sums_width(self.setting.recipe.dims)))
         self._stored = [_Stored(Place(), nothing, nothing, no_sums)]
         files = self.files
+        self.is_settled = np.zeros(files.entry_count, bool)
+        """Whether each entry is stored or has failed."""
         self.decoded_on_gpu = np.zeros(files.entry_count, bool)
+        self.errors: list[Exception] = []
+        """Of the task's threads. The first one stops the others."""
         self.is_named_lossy = files.are_named_lossy()
         most = self.setting.capacity.size - ALIGNMENT
         most = most if files.segments is None else min(most, _SEGMENTED_BYTES)
@@ -61,15 +66,21 @@ class Shard:
     def check(self) -> None:
         """Raises if work on it should stop."""
         self.setting.check_not_stopping()
+        if self.errors:
+            raise RunCancelled("Another part of this task has failed.")
+
+    def fail(self, entries: Positions, reason: str) -> None:
+        self.failures.update(dict.fromkeys(entries.tolist(), reason))
+        self.is_settled[entries] = True
 
     def has_entries_left(self, positions: Positions) -> NDArray[np.bool_]:
         entries, owners = self.files.entries_of(positions)
-        return np.bincount(owners[~self.decoded_on_gpu[entries]], minlength=len(positions)) > 0
+        return np.bincount(owners[~self.is_settled[entries]], minlength=len(positions)) > 0
 
     def open_cuts(self, positions: Positions, rows: NDArray[np.void]) -> Cuts:
         """Those that are not done, and that these files can give by their headers."""
         cuts = cuts_of(self.files, self.setting.audio, positions, rows["sample_rate"])
-        return fitted(rows_of(cuts, ~self.decoded_on_gpu[cuts["entry"]]), rows)
+        return fitted(rows_of(cuts, ~self.is_settled[cuts["entry"]]), rows)
 
     def keep(self, positions: Positions, blob: Blob) -> None:
         """Until `let_go`."""
@@ -77,7 +88,9 @@ class Shard:
 
     def fetch_the_rest(self, positions: Positions) -> None:
         wanted = [at for at in positions[self.is_fetched[positions]] if at not in self.fetched]
-        for at, blob in self.clock.timed("read", fetch(self.files, np.array(wanted, np.int64))):
+        for at, blob in self.clock.timed(
+            "read", fetch(self.files, np.array(wanted, np.int64), self.check)
+        ):
             self.check()
             self.keep(at, blob)
 
@@ -103,6 +116,7 @@ class Shard:
         self, features: Features, clips: Clips, sources: Positions, known: Checksums = NO_CHECKSUMS
     ) -> None:
         assert features.sums is not None
+        self.check()
         with self.clock.timing("write"):
             self.note(self.writer.add(features.rows, known), features.sums, clips, sources)
 
@@ -110,6 +124,7 @@ class Shard:
         """These clips' rows lie back to back at `place`."""
         samples = resampled_length(clips["samples"], clips["rate"], self.setting.audio.sample_rate)
         self._stored.append(_Stored(place, sources, samples, sums))
+        self.is_settled[sources] = True
 
     def finish(self) -> DoneRecord:
         """Waits until all rows are on disk."""

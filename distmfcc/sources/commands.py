@@ -1,5 +1,6 @@
 """Runs an allowed command of a Kaldi or Lhotse manifest. Nothing else reaches a shell."""
 
+import errno
 import os
 import re
 import signal
@@ -7,16 +8,19 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
-from distmfcc.audio.file import LocalFile
-from distmfcc.errors import ClipError
+from distmfcc.audio.file import LocalFile, write_scratch
+from distmfcc.errors import ClipError, RunError
 from distmfcc.locations import shown
+from distmfcc.passing import retried, scratch_errors
 
 MAX_OUTPUT_BYTES = 32 << 30
 
 _POLL_SECONDS = 0.005  # within a longer wait, Python looks ever more rarely
 _SAID_BYTES = 1024
+_SPARE_BYTES = 64 << 10
 _QUOTED = re.compile(r"-c: .*\d: `")
 _CLOSED_PIPE = 128 + signal.SIGPIPE  # a later stage had all that it wanted
 
@@ -27,21 +31,46 @@ def output_of(command: bytes, check: Callable[[], None]) -> LocalFile:
     A failure in any stage of a pipe counts, as later ones would pass on a part of the audio.
     The command stays in the session of its decoder, and so ends with it.
     """
-    arguments: list[str | bytes] = ["bash", "-o", "pipefail", "-c", command]
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
-        with subprocess.Popen(
-            arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=said, process_group=0
-        ) as process:
+    with scratch_errors(), tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
+        with retried(partial(_start, command, output, said)) as process:
             try:
                 _wait(process, [output, said], check)
             except BaseException:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 raise
-        if process.returncode not in (0, _CLOSED_PIPE) or not _size_of(output):
-            said.seek(max(0, _size_of(said) - _SAID_BYTES))
-            raise ClipError(_reason(process.returncode, said.read()))
+        said.seek(max(0, _size_of(said) - _SAID_BYTES))
+        last_words = said.read()
+        has_failed = process.returncode not in (0, _CLOSED_PIPE) or not _size_of(output)
+        _check_it_had_room(output, last_words if has_failed else b"")
+        if has_failed:
+            raise ClipError(_reason(process.returncode, last_words))
         return LocalFile(os.dup(output.fileno()))
+
+
+def _start(command: bytes, output: IO[bytes], said: IO[bytes]) -> "subprocess.Popen[bytes]":
+    arguments: list[str | bytes] = ["bash", "-o", "pipefail", "-c", command]
+    try:
+        return subprocess.Popen(
+            arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=said, process_group=0
+        )
+    except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise ClipError("its command is too long for a shell. Put it in a script") from None
+        raise RunError(
+            f"Cannot start bash for the input's commands: {error.strerror}. Check that it is "
+            "installed, and the limits on processes; then run the same job again."
+        ) from error
+
+
+def _check_it_had_room(output: IO[bytes], complaint: bytes) -> None:
+    """Not every program that meets a full disk says so, or fails. So its file must still grow."""
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(number).encode() in complaint:
+            raise OSError(number, os.strerror(number))
+    size = _size_of(output)
+    write_scratch(output.fileno(), bytes(_SPARE_BYTES), size)
+    output.truncate(size)
 
 
 def _wait(

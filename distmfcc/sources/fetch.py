@@ -1,6 +1,5 @@
 """Gets a worker the bytes of its recordings, wherever they lie."""
 
-import errno
 import os
 from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
@@ -10,6 +9,8 @@ import numpy as np
 from distmfcc.audio.batch import runs_within
 from distmfcc.audio.file import AudioFile, LocalFile
 from distmfcc.errors import ClipError, RunError
+from distmfcc.locations import is_url
+from distmfcc.passing import SYSTEM_FAULTS, Backoff, ScratchError, is_passing
 from distmfcc.sources.clips import Files, Positions
 from distmfcc.sources.commands import output_of
 from distmfcc.sources.entries import WHOLE_FILE, Access, Blob
@@ -20,15 +21,6 @@ ReadRange = Callable[[str, int, int], bytes]
 
 _REQUEST_BYTES = 8 << 20
 _GAP_BYTES = 256 << 10  # reading past this much of an archive is quicker than asking again
-_SYSTEM_FAULTS = (
-    errno.EDQUOT,
-    errno.EMFILE,
-    errno.ENFILE,
-    errno.ENOMEM,
-    errno.ENOSPC,
-    errno.ENOTCONN,
-    errno.ETIMEDOUT,
-)
 
 
 def contents_of(positions: Positions, blob: Blob) -> Fetched:
@@ -37,11 +29,13 @@ def contents_of(positions: Positions, blob: Blob) -> Fetched:
     return {at: blob.failure or blob.data[start:end].tobytes() for at, start, end in places}
 
 
-def fetch(files: Files, positions: Positions) -> Iterator[tuple[Positions, Blob]]:
-    """Whole recordings from object stores and Parquet files, in order."""
+def fetch(
+    files: Files, positions: Positions, check: Callable[[], None] = lambda: None
+) -> Iterator[tuple[Positions, Blob]]:
+    """Whole recordings from object stores and Parquet files, in order. `check` may stop a wait."""
     for access, group in groupby(positions.tolist(), files.access.item):
         at = np.array(list(group))
-        yield from (_rows if access == Access.PARQUET else _objects)(files, at)
+        yield from _rows(files, at, check) if access == Access.PARQUET else _objects(files, at)
 
 
 def read_range(url: str, offset: int, size: int) -> bytes:
@@ -88,10 +82,16 @@ def reason_for(error: ClipError | OSError, files: Files, position: int) -> str:
     """A lost mount would fail every clip that is left, so it raises RunError instead."""
     if isinstance(error, ClipError):
         return str(error)
+    if isinstance(error, ScratchError):
+        raise RunError(
+            f"Cannot write a temporary file in {error.filename}: {error.strerror}. Check the free "
+            "space and the permissions; then run the same job again to go on from here."
+        ) from error
     source = files.source(position)
-    was_there = files.access[position] == Access.LOCAL and files.sizes[position] > 0
+    is_local = files.access[position] in (Access.LOCAL, Access.PARQUET) and not is_url(source)
+    was_there = is_local and files.sizes[position] > 0
     folder = os.path.dirname(files.paths[position])
-    if error.errno in _SYSTEM_FAULTS or (was_there and not os.path.isdir(folder)):
+    if error.errno in SYSTEM_FAULTS or (was_there and not os.path.isdir(folder)):
         raise RunError(
             f"Cannot read {source}: {error.strerror}. Check that the input is in place, and that "
             "temporary files have room; then run the same job again to go on from here."
@@ -99,14 +99,29 @@ def reason_for(error: ClipError | OSError, files: Files, position: int) -> str:
     return f"cannot be read: {error.strerror}. Check the path or link {source}"
 
 
-def _rows(files: Files, positions: Positions) -> Iterator[tuple[Positions, Blob]]:
+def _rows(
+    files: Files, positions: Positions, check: Callable[[], None]
+) -> Iterator[tuple[Positions, Blob]]:
     from distmfcc.sources.archives import parquet
 
     for run in _runs_in_one_file(files, positions, np.diff(files.offsets[positions]) > 0):
-        for blob in parquet.fetch(os.fsdecode(files.paths[run[0]]), files.offsets[run]):
-            yield run[: len(blob.sizes)], blob
-            run = run[len(blob.sizes) :]
-        assert not len(run)
+        path, backoff = os.fsdecode(files.paths[run[0]]), Backoff(check)
+        while len(run):
+            try:
+                for blob in parquet.fetch(path, files.offsets[run]):
+                    yield run[: len(blob.sizes)], blob
+                    run = run[len(blob.sizes) :]
+                assert not len(run)
+            except RunError as error:
+                cause = error.__cause__
+                if is_url(path) or not (isinstance(cause, OSError) and is_passing(cause)):
+                    raise
+                if not backoff.allows_retry(cause):
+                    number, nothing = cause.errno or 0, np.zeros(len(run), np.int64)
+                    reason = reason_for(OSError(number, os.strerror(number)), files, run.item(0))
+                    yield run, Blob(np.empty(0, np.uint8), nothing, nothing, reason)
+                    break
+                backoff.wait()
 
 
 def _objects(files: Files, positions: Positions) -> Iterator[tuple[Positions, Blob]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.passing import retried
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.durable import write_errors
@@ -60,6 +61,15 @@ class FeatureArray:
         with write_errors(self.store):
             return self._leases.take(-(-rows // self.grid.shard_rows)) * self.grid.shard_rows
 
+    def put(self, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> int:
+        """Returns their start. Each try has a new lease: a failed fsync leaves a file in doubt."""
+
+        def lease_and_write() -> int:
+            self.write(start := self.lease(len(rows)), rows, known)
+            return start
+
+        return retried(lease_and_write)
+
     def write(self, start: int, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> None:
         """All that some leased shards will ever hold."""
         grid = self.grid
@@ -97,9 +107,7 @@ class RowWriter:
     def add(self, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> Place:
         """The caller may reuse `rows` afterwards."""
         if len(rows) >= self._large_rows:
-            place = Place(self.array.lease(len(rows)))
-            self.array.write(place.start, rows, known)
-            return place
+            return Place(self.array.put(rows, known))
         place, rows, ready = Place(), rows.copy(), _Held()
         with self._lock:
             if sum(len(held) for held, _ in self._held) + len(rows) > self._lease_rows:
@@ -114,11 +122,10 @@ class RowWriter:
         self._held = []
         store = self.array.store
         with write_errors(store):
-            backend_of(store).sync(store / layout.SHARDS)  # the leases
+            retried(lambda: backend_of(store).sync(store / layout.SHARDS))  # the leases
 
     def _write_together(self, parts: _Held) -> None:
-        if count := sum(len(rows) for rows, _ in parts):
-            start = self.array.lease(count)
-            self.array.write(start, np.concatenate([rows for rows, _ in parts]))
+        if any(len(rows) for rows, _ in parts):
+            start = self.array.put(np.concatenate([rows for rows, _ in parts]))
             for rows, place in parts:
                 place.start, start = start, start + len(rows)

@@ -107,4 +107,10 @@ class HostDevice:
     def new_stream(self):
         return HostStream()
 
+    def is_out_of_memory(self, error):
+        return isinstance(error, MemoryError)
+
+    def lasting_fault(self, error):
+        return None
+
     mark = nullcontext

@@ -14,6 +14,7 @@ from soundfile import _ffi, _snd
 
 from distmfcc.audio.codecs.stream import FLOAT32, INT16, Stream, damaged
 from distmfcc.audio.file import AudioFile, Repair, new_descriptor
+from distmfcc.audio.read_errors import READ_ERRORS
 from distmfcc.errors import ClipError
 
 _LOUD = nullcontext()
@@ -36,8 +37,12 @@ class LibsndfileStream(Stream):
     ) -> None:
         """libsndfile closes the descriptor, also on errors. Calls are made within `guard`."""
         info = _ffi.new("SF_INFO*")
-        with guard:
-            self._handle = _snd.sf_open_fd(descriptor, _snd.SFM_READ, info, True)
+        try:
+            with guard, READ_ERRORS:
+                self._handle = _snd.sf_open_fd(descriptor, _snd.SFM_READ, info, True)
+        except OSError:
+            self.close()
+            raise
         if not self._handle:  # its reason is a global, which other threads overwrite
             raise NotOpened(
                 f"the {name} header is damaged, or of a kind that is not supported. "
@@ -49,7 +54,7 @@ class LibsndfileStream(Stream):
 
     def rewind(self) -> None:
         """As `soundfile.read` does before it reads."""
-        with self._guard:
+        with self._guard, READ_ERRORS:
             _snd.sf_seek(self._handle, 0, 0)
 
     def read_into(self, out: NDArray[Any]) -> int:
@@ -61,7 +66,7 @@ class LibsndfileStream(Stream):
         is_int16 = self.dtype == INT16
         read = _snd.sf_readf_short if is_int16 else _snd.sf_readf_float
         buffer = _ffi.from_buffer("short[]" if is_int16 else "float[]", out, True)
-        with self._guard:
+        with self._guard, READ_ERRORS:
             count = max(0, int(read(self._handle, buffer, wanted)))
         self._done += count
         if count < wanted:

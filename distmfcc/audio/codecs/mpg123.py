@@ -8,7 +8,7 @@ from distmfcc.audio.codecs.mpeg_frames import LARGEST_FRAME, Frame, Summary
 from distmfcc.audio.codecs.quiet import QUIET
 from distmfcc.audio.codecs.stream import Stream
 from distmfcc.audio.codecs.tags import after_tags
-from distmfcc.audio.file import AudioFile, Repair, new_descriptor
+from distmfcc.audio.file import AudioFile, Repair, new_descriptor, write_scratch
 
 _COPY_BYTES = 1 << 20
 
@@ -39,7 +39,8 @@ def open_uncounted(
             size = runs[0][1] - runs[0][0]
             for start, stop in runs[1:]:
                 for at in range(start, stop, _COPY_BYTES):
-                    size += os.pwrite(copy, file.read(at, min(_COPY_BYTES, stop - at)), size)
+                    write_scratch(copy, part := file.read(at, min(_COPY_BYTES, stop - at)), size)
+                    size += len(part)
             # A hole behind the frames, which is never read, makes libmpg123's guess long enough.
             os.ftruncate(copy, (count + 1) * LARGEST_FRAME)
             stream = _open(os.dup(copy), first)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from distmfcc.audio.codecs.libsndfile import LibsndfileStream, own_copy
 from distmfcc.audio.codecs.ogg_pages import HEADER, LAST_PAGE, with_granule
 from distmfcc.audio.codecs.stream import Stream
-from distmfcc.audio.file import AudioFile, Repair, new_descriptor
+from distmfcc.audio.file import AudioFile, Repair, new_descriptor, write_scratch
 from distmfcc.errors import ClipError
 
 _FRAME_TICKS = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
@@ -65,7 +65,7 @@ class OpusLink(Stream):
         self._is_retimed = True
         with own_copy(self._file, self._start, self._end) as copy:
             for offset, header in _exact_headers(self._file, self._start, self._end):
-                os.pwrite(copy, header, offset - self._start)
+                write_scratch(copy, header, offset - self._start)
             self._open(os.dup(copy))
 
 

@@ -17,6 +17,15 @@ from distmfcc.engines.gpu.source import COMPILER_OPTIONS
 
 _TO_DEVICE, _TO_HOST = 1, 2  # cudaMemcpyKind
 
+# These numbers are the same in cudaError_t and CUresult.
+_OUT_OF_MEMORY = 2
+_UNCORRECTABLE = (214, 220)  # ECC and NVLink, which are not said to fail all later calls
+_CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+
+
+class _NoPages(MemoryError):
+    pass
+
 
 class Span:
     """Bytes on the device, which are sliced without a call into CuPy."""
@@ -107,7 +116,10 @@ class Card:
 
     def allocate_pinned(self, size: int) -> HostBytes:
         """Pinning huge pages that are already there takes a tenth of `cudaHostAlloc`'s time."""
-        pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+        try:
+            pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+        except OSError as error:
+            raise _NoPages(f"no host memory to pin: {error.strerror}") from None
         for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_DONTFORK):
             with suppress(OSError):  # a kernel may be built without huge pages
                 pages.madvise(advice)
@@ -134,8 +146,25 @@ class Card:
         finally:
             nvtx.RangePop()
 
+    def is_out_of_memory(self, error: Exception) -> bool:
+        """CuPy's own OutOfMemoryError comes only from its pools."""
+        return isinstance(error, _NoPages) or _status_of(error) == _OUT_OF_MEMORY
+
+    def lasting_fault(self, error: Exception) -> str | None:
+        """After a sticky error, such as an illegal address, every call fails."""
+        try:
+            with cupy.cuda.Device(self._id) as device:
+                device.synchronize()
+        except _CUDA_ERRORS as sticky:
+            return str(sticky)
+        return str(error) if _status_of(error) in _UNCORRECTABLE else None
+
     def _unpin(self, address: int, pages: object, owner: int) -> None:
         """Holding `pages` keeps them mapped until now."""
         if os.getpid() == owner:
-            with cupy.cuda.Device(self._id):
+            with suppress(*_CUDA_ERRORS), cupy.cuda.Device(self._id):  # it may be broken
                 cupy.cuda.runtime.hostUnregister(address)
+
+
+def _status_of(error: Any) -> int | None:
+    return int(error.status) if isinstance(error, _CUDA_ERRORS) else None

@@ -49,6 +49,12 @@ class Device(Protocol):
     def mark(self, name: str) -> AbstractContextManager[object]:
         """A named range of the calling thread's time, for profilers."""
 
+    def is_out_of_memory(self, error: Exception) -> bool:
+        """Whether a call failed for lack of device or pinned memory, and so may work with less."""
+
+    def lasting_fault(self, error: Exception) -> str | None:
+        """After any error: why this process can no longer use the device, if it cannot."""
+
 
 def as_bytes(array: NDArray[Any]) -> HostBytes:
     return array.reshape(-1).view(np.uint8)

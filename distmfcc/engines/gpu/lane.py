@@ -25,11 +25,18 @@ class Buffers:
 
     def take(self, name: str, size: int) -> Any:
         """`size` bytes of no particular content. The last taker of this name must be done."""
-        if name not in self._buffers or len(self._buffers[name]) < size:
+        buffer = self._buffers.get(name)
+        if buffer is None or len(buffer) < size:
+            del buffer  # freed before the next is made
             self._buffers.pop(name, None)
             roomy = min(size + size // 4, self._most_kept)
-            self._buffers[name] = self._allocate(max(size, roomy))
-        return self._buffers[name][:size]
+            buffer = self._buffers[name] = self._allocate(max(size, roomy))
+        return buffer[:size]
+
+    def reset(self, most_kept: int) -> None:
+        """Lets go of all."""
+        self._most_kept = most_kept
+        self._buffers.clear()
 
     def trim(self) -> None:
         """Gives back what an unusual batch needed."""
@@ -76,6 +83,10 @@ class Lane:
         target = self.start_fetch(source)
         self.stream.wait()
         return np.array(target.view(dtype))
+
+    def reset(self, batch_bytes: int) -> None:
+        self.on_device.reset(GPU_BATCHES_PER_LANE * batch_bytes)
+        self.on_host.reset(_PINNED_BATCHES_PER_LANE * batch_bytes)
 
     def trim(self) -> None:
         self.on_device.trim()

@@ -1,7 +1,7 @@
 """The GPU engine: several batches in flight, each on a stream of its own."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import LifoQueue
 
 import numpy as np
@@ -30,8 +30,10 @@ class GpuEngine:
         self._rows = RowKernels(device, recipe)
         # Last in, first out: a lane that is never needed never gets buffers.
         self._idle_lanes: LifoQueue[Lane] = LifoQueue()
-        for _ in range(streams):
-            self._idle_lanes.put(Lane.on(device, capacity.size))
+        self._lanes = [Lane.on(device, capacity.size) for _ in range(streams)]
+        self.lanes_in_use = streams
+        for lane in self._lanes:
+            self._idle_lanes.put(lane)
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
@@ -39,8 +41,21 @@ class GpuEngine:
         try:
             with lane.stream.active():
                 yield lane
+        except Exception:
+            with suppress(Exception):  # what is queued must not outlast its buffers
+                lane.stream.wait()
+            raise
         finally:
             lane.trim()
+            self._idle_lanes.put(lane)
+
+    def resize(self, batch_bytes: int, lanes: int) -> None:
+        """Waits for all lanes, and frees their buffers. For one thread at a time."""
+        for _ in range(self.lanes_in_use):
+            self._idle_lanes.get().reset(batch_bytes)
+        self.capacity.size, self.lanes_in_use = batch_bytes, lanes
+        for lane in self._lanes[:lanes]:
+            lane.reset(batch_bytes)
             self._idle_lanes.put(lane)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:

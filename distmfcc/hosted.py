@@ -101,10 +101,11 @@ class HostProcess:
                 self._has_ended.wait()
 
     def _enforce_cancelling(self) -> None:
-        """A host that has spoken may hold a bucket's lock, and gets some time to give it back."""
+        """The host gets some time if it may hold a bucket's lock, or have marked the output."""
         while not self._has_ended.wait(_POLL_SECONDS):
             if self._line.cancelled.is_set():
                 self._process.terminate()
-                if not self._has_ended.wait(_GRACE_SECONDS * self._has_spoken.is_set()):
+                may_have_written = self._has_spoken.is_set() or not self._is_local
+                if not self._has_ended.wait(_GRACE_SECONDS * may_have_written):
                     self._process.kill()
                 return

@@ -13,13 +13,21 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from distmfcc.crew import Crew, InProcessCrew, Line
-from distmfcc.errors import DistmfccError, JobError, RunCancelled, as_user_error
+from distmfcc.errors import (
+    DistmfccError,
+    JobError,
+    RunCancelled,
+    RunError,
+    WorkerBroken,
+    as_user_error,
+)
 from distmfcc.guards import Flags
 from distmfcc.hosted import HostProcess
 from distmfcc.job import Job, check_is_job
 from distmfcc.order import Order, accept
 from distmfcc.report import Progress, Report
 from distmfcc.store.destination import Found
+from distmfcc.view import remove_old_marks
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -118,6 +126,7 @@ def submit(
     work: Work | None = None
     try:
         flags = Flags(append, overwrite, prune, repair)
+        remove_old_marks(job.output)
         order = accept(job, client is not None, start_host, flags, line.say)
         if order.unused_gpu:
             line.say(order.unused_gpu)
@@ -160,9 +169,23 @@ def _work_here(order: Order, client: "Client | None", line: Line) -> Work:
     def work(show: Callable[[Progress], None]) -> Report:
         from distmfcc.coordinator import coordinate  # slow to import, so not before returning
 
-        return coordinate(order, crew, line, show)
+        try:
+            return coordinate(order, crew, line, show)
+        except WorkerBroken as error:
+            line.say(f"Going on in a local cluster, whose workers can be restarted: {error}")
+        return _go_on_in_a_cluster(order, line, show)
 
     return work
+
+
+def _go_on_in_a_cluster(order: Order, line: Line, show: Callable[[Progress], None]) -> Report:
+    """It resumes from the done records."""
+    host = HostProcess(order.job.cluster, order.device, line)
+    host.carry_out(replace(order, in_process=False))
+    try:
+        return host.follow(show)
+    except JobError as error:  # it is too late for a refusal
+        raise RunError(f"{error} Run the same job again, in a new process.") from error
 
 
 def _wait_for_runs() -> None:

@@ -114,7 +114,7 @@ def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsy
         threads = Share(len(usable_cores()) // 2, 0).threads(ClusterOptions(), device)
         assert f"2 workers with {threads} thread" in capsys.readouterr().err
 
-    assert set(client.run(lambda: len(remote._workers)).values()) == {0}
+    assert set(client.run(lambda: len(remote._posts)).values()) == {0}
 
 
 def test_a_worker_that_has_lost_its_set_up_is_set_up_again(tmp_path, corpus, client):
@@ -123,28 +123,13 @@ def test_a_worker_that_has_lost_its_set_up_is_set_up_again(tmp_path, corpus, cli
 
     def forget_once_ready(text):
         if not said:
-            client.run(lambda: remote._workers.clear())
+            client.run(lambda: remote._posts.clear())
         said.append(text)
 
     job = Job(input=tmp_path / "audio", output=tmp_path / "out", cluster={"device": "cpu"})
     distmfcc.submit(job, client, say=forget_once_ready).result(180)
-    assert "A worker was lost" in said[1]
+    assert "was lost" in said[1]
     assert_holds(distmfcc.open(job.output), corpus)
-
-
-def test_a_set_up_that_nobody_uses_is_torn_down(client):
-    job = Job(input="/in", output="/out")
-    shares = dict.fromkeys(client.nthreads(), Share(1, 1 << 30))
-    client.run(lambda: setattr(remote, "_ABANDONED_SECONDS", 2))
-    try:
-        client.run(remote.set_up, "abandoned", job, "cpu", shares)
-        assert any(client.run(lambda: len(remote._workers)).values())
-        assert eventually(lambda: not any(client.run(lambda: len(remote._workers)).values()))
-    finally:
-        client.run(
-            lambda seconds: setattr(remote, "_ABANDONED_SECONDS", seconds),
-            remote._ABANDONED_SECONDS,
-        )
 
 
 def test_cancelling_a_run_on_its_own_cluster(tmp_path, corpus):

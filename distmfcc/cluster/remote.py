@@ -1,9 +1,14 @@
-"""What runs inside a Dask worker. Dask passes `dask_worker` to functions that ask for it."""
+"""What runs inside a Dask worker. Dask passes `dask_worker` to functions that ask for it.
+
+Nothing here blocks the worker's event loop, whose heartbeats show that it is alive. Errors are
+returned: if they were raised, Dask would log a traceback.
+"""
 
 import asyncio
-import os
+import pickle
 import socket
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
@@ -12,27 +17,21 @@ from distributed.system import MEMORY_LIMIT
 
 from distmfcc.children import usable_cores
 from distmfcc.engines.gpu.detect import choose_device
-from distmfcc.errors import DistmfccError
+from distmfcc.errors import DistmfccError, as_user_error
 from distmfcc.job import Job
-from distmfcc.plan import Task
-from distmfcc.profiling import Effort
 from distmfcc.resources import Abilities, Share
-from distmfcc.version import __version__
+from distmfcc.view import View
 
 if TYPE_CHECKING:
     from distmfcc.worker import Worker
 
-_ABANDONED_SECONDS = 300.0
-
-# By run and by Dask worker: a cluster can serve several jobs, and a process several workers.
-_workers: dict[tuple[str, str], "Worker"] = {}
+_VIEW_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Survey:
     """A Dask worker's circumstances."""
 
-    version: str
     host: str
     cores: set[int]
     core_quota: int
@@ -40,13 +39,31 @@ class Survey:
     memory_limit: int | None
     device: str
     gpu_problem: str | None
-    unseen_paths: list[str]
+    other_view: str | None
 
 
-def survey(wanted_device: str, paths: list[str], dask_worker: Any) -> Survey:
-    device, gpu_problem = choose_device("cpu" if wanted_device == "cpu" else "auto")
+@dataclass(frozen=True)
+class _Post:
+    """A run's place on a worker. Pickled tasks and outcomes wait here, by their Dask key."""
+
+    worker: "asyncio.Task[Worker]"
+    tasks: dict[str, bytes] = field(default_factory=dict)
+    outcomes: dict[str, bytes] = field(default_factory=dict)
+
+
+# By run and by Dask worker: a cluster can serve several jobs, and a process several workers.
+_posts: dict[tuple[str, str], _Post] = {}
+
+
+async def survey(wanted_device: str, view: View | None, dask_worker: Any) -> Survey:
+    wanted = "cpu" if wanted_device == "cpu" else "auto"
+    device, gpu_problem = await asyncio.to_thread(choose_device, wanted)
+    try:
+        async with asyncio.timeout(_VIEW_SECONDS):
+            other_view = await asyncio.to_thread(view.difference) if view else None
+    except TimeoutError:
+        other_view = f"had no answer from the input or the output in {_VIEW_SECONDS} s. Check them."
     return Survey(
-        version=__version__,
         host=socket.gethostname(),
         cores=usable_cores(),
         core_quota=CPU_COUNT,
@@ -54,54 +71,67 @@ def survey(wanted_device: str, paths: list[str], dask_worker: Any) -> Survey:
         memory_limit=dask_worker.memory_manager.memory_limit,
         device=device,
         gpu_problem=gpu_problem,
-        unseen_paths=[path for path in paths if not os.path.lexists(path)],
+        other_view=other_view,
     )
 
 
-def version() -> str:
-    return __version__
-
-
-def set_up(
-    run_id: str, job: Job, device: str, shares: dict[str, Share], dask_worker: Any
+async def set_up(
+    run_id: str, job: Job, device: str, share: Share, dask_worker: Any
 ) -> Abilities | DistmfccError:
-    """A refusal is returned: if it were raised, Dask would log a traceback."""
-    from distmfcc.worker import Worker
-
-    key = run_id, dask_worker.address
-    if key not in _workers:
-        try:
-            _workers[key] = Worker(job, device, shares[dask_worker.address])
-        except DistmfccError as error:
-            return error
-        dask_worker.loop.add_callback(_tear_down_if_abandoned, run_id, dask_worker)
-    return _workers[key].abilities
-
-
-def run_task(run_id: str, task: Task) -> Effort | DistmfccError | None:
-    """None if this worker is not set up, as after a restart at the same address."""
-    worker = _workers.get((run_id, get_worker().address))
-    if worker is None:
-        return None
+    address = dask_worker.address
+    if (run_id, address) not in _posts:
+        dask_worker.handlers.update(distmfcc_deliver=_deliver, distmfcc_collect=_collect)
+        building = asyncio.to_thread(new_worker, job, device, share)
+        _posts[run_id, address] = _Post(asyncio.create_task(building))
+        dask_worker.loop.add_callback(_tear_down_when_abandoned, run_id, dask_worker)
     try:
-        # Seceding frees Dask's thread, so tasks overlap even on a worker that has only one.
-        return worker.run(task, on_all_queued=secede)
+        return (await _posts[run_id, address].worker).abilities
     except DistmfccError as error:
+        _posts.pop((run_id, address), None)
         return error
 
 
+def new_worker(job: Job, device: str, share: Share) -> "Worker":
+    from distmfcc.worker import Worker
+
+    return Worker(job, device, share)
+
+
+def run_task(run_id: str, key: str) -> None:
+    """The Dask task. It does nothing on a worker that was restarted since the delivery."""
+    post = _posts.get((run_id, get_worker().address))
+    if post and key in post.tasks:
+        outcome: object
+        try:
+            # Seceding frees Dask's thread, so tasks overlap even on a worker that has only one.
+            outcome = post.worker.result().run(pickle.loads(post.tasks.pop(key)), secede)
+        except Exception as error:
+            outcome = as_user_error(error)
+        post.outcomes[key] = pickle.dumps(outcome)
+
+
 async def tear_down(run_id: str, dask_worker: Any) -> None:
-    worker = _workers.pop((run_id, dask_worker.address), None)
-    if worker is not None:
-        await asyncio.to_thread(worker.close)
+    if post := _posts.pop((run_id, dask_worker.address), None):
+        with suppress(Exception):  # `set_up` has told of it
+            await asyncio.to_thread((await post.worker).close)
 
 
-async def _tear_down_if_abandoned(run_id: str, dask_worker: Any) -> None:
+def _deliver(address: str, run_id: str, key: str, task: bytes) -> bool:
+    if post := _posts.get((run_id, address)):
+        post.tasks[key] = task
+    return post is not None
+
+
+def _collect(address: str, run_id: str, key: str) -> bytes | None:
+    post = _posts.get((run_id, address))
+    return post.outcomes.pop(key, None) if post else None
+
+
+async def _tear_down_when_abandoned(run_id: str, dask_worker: Any) -> None:
     """A client that was killed tears nothing down, and a shared cluster lives on."""
-    worker = _workers.get((run_id, dask_worker.address))
-    if worker and worker.idle_seconds() > _ABANDONED_SECONDS:
-        await tear_down(run_id, dask_worker)
-    elif worker:
-        dask_worker.loop.call_later(
-            _ABANDONED_SECONDS / 4, _tear_down_if_abandoned, run_id, dask_worker
-        )
+    seconds = 1
+    with suppress(OSError, RuntimeError):  # the scheduler has gone, or this worker is closing
+        while seconds and (run_id, dask_worker.address) in _posts:
+            await asyncio.sleep(seconds)
+            seconds = await dask_worker.scheduler.distmfcc_renew(run_id=run_id)
+    await tear_down(run_id, dask_worker)

@@ -135,7 +135,7 @@ def test_only_a_finished_store_opens(tmp_path, copy):
     assert "index" not in zarr.open_group(tmp_path / "begun", mode="r").attrs
     zarr.create_group(tmp_path / "foreign")
     metadata = json.loads((copy / "zarr.json").read_text())
-    metadata["attributes"]["format_version"] += 1
+    metadata["attributes"]["format_version"] = layout.FORMAT_VERSION + 1
     (copy / "zarr.json").write_text(json.dumps(metadata))
     for name, message in {
         "begun": "is not finished",

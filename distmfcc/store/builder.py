@@ -35,10 +35,11 @@ class StoreBuilder:
     ) -> None:
         self._store, self._backend = store, backend_of(store)
         self._check_lock = check_lock
-        self.grid = layout.Grid.for_dims(dims)
+        dtype = options.get("store", {}).get("dtype", "float32")
+        self.grid = layout.Grid.for_dims(dims, dtype)
         self._attributes = {
             "format": layout.FORMAT,
-            "format_version": layout.FORMAT_VERSION,
+            "format_version": self.grid.format_version,
             "library_version": __version__,
             "options": options,
         }

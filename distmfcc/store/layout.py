@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, get_args
 
 import google_crc32c
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from distmfcc.errors import StoreError
 from distmfcc.remote import Url
-from distmfcc.store import StorePath
+from distmfcc.store import StorePath, encoding
 from distmfcc.store.backend import backend_of
 
 FORMAT = "distmfcc"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""The latest. A store has the earliest that can describe it."""
 
 METADATA = "zarr.json"
 FEATURES = "features"
@@ -36,6 +38,7 @@ _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 _CHECKSUM = {"name": "crc32c"}
 
 Json = dict[str, Any]
+Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -45,29 +48,61 @@ class Grid:
     dims: int
     chunk_rows: int
     shard_rows: int
+    dtype: str
 
     @classmethod
-    def for_dims(cls, dims: int) -> "Grid":
-        rows_that_fit = _CHUNK_BYTES // (dims * FEATURE_DTYPE.itemsize)
+    def for_dims(cls, dims: int, dtype: str = "float32") -> "Grid":
+        if dtype not in get_args(encoding.Dtype):
+            raise ValueError(f"a store cannot hold {dtype}")
+        rows_that_fit = _CHUNK_BYTES // (dims * np.dtype(dtype).itemsize)
         chunk_rows = 1 << rows_that_fit.bit_length() - 1
-        return cls(dims, chunk_rows, chunk_rows * _CHUNKS_PER_SHARD)
+        return cls(dims, chunk_rows, chunk_rows * _CHUNKS_PER_SHARD, dtype)
 
     @classmethod
     def from_metadata(cls, metadata: Json) -> "Grid":
         shard_rows, dims = chunk_shape(metadata)
-        return cls(dims, metadata["codecs"][0]["configuration"]["chunk_shape"][0], shard_rows)
+        chunk_rows = metadata["codecs"][0]["configuration"]["chunk_shape"][0]
+        return cls(dims, chunk_rows, shard_rows, metadata["data_type"])
+
+    @cached_property
+    def value_type(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype).newbyteorder("<")
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return self.dims * self.value_type.itemsize
+
+    @cached_property
+    def lead_rows(self) -> int:
+        """How many lie before the `start` of each clip that has rows."""
+        return encoding.lead_rows(self.dtype)
+
+    @property
+    def fill(self) -> float:
+        """Pads a shard's last chunk. Only NaN can be told from a clip's values."""
+        return 0 if self.dtype == "uint8" else np.nan
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.dtype == "float32" else 3
 
     @property
     def chunk_bytes(self) -> int:
         """Without its checksum."""
-        return self.chunk_rows * self.dims * FEATURE_DTYPE.itemsize
+        return self.chunk_rows * self.row_bytes
 
     @property
     def chunks_per_shard(self) -> int:
         return self.shard_rows // self.chunk_rows
 
-    def shards_of(self, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> set[int]:
+    def extents(self, starts: Integers, lengths: Integers) -> tuple[Integers, Integers]:
+        """The starts and lengths of these clips, with the rows that lie before them."""
+        lead = self.lead_rows * (lengths > 0)
+        return starts - lead, lengths + lead
+
+    def shards_of(self, starts: Integers, lengths: Integers) -> set[int]:
         """The shards that hold rows of these clips."""
+        starts, lengths = self.extents(starts, lengths)
         starts, lengths = starts[lengths > 0], lengths[lengths > 0]
         first, last = starts // self.shard_rows, (starts + lengths - 1) // self.shard_rows
         spans = map(range, first[first < last], last[first < last] + 1)
@@ -82,8 +117,8 @@ class Grid:
         }
         return _array_metadata(
             dimensions={"row": (rows, self.shard_rows), "feature": (self.dims, self.dims)},
-            data_type=FEATURE_DTYPE.name,
-            fill_value="NaN",
+            data_type=self.dtype,
+            fill_value="NaN" if np.isnan(self.fill) else self.fill,
             codecs=[{"name": "sharding_indexed", "configuration": sharding}],
         )
 
@@ -105,11 +140,11 @@ def column_metadata(
 ) -> Json:
     """An entry may be a row, with a value for each feature."""
     is_text = data_type == "string"
-    encoding = {"name": "vlen-utf8", "configuration": {}} if is_text else _LITTLE_ENDIAN
+    codec = {"name": "vlen-utf8", "configuration": {}} if is_text else _LITTLE_ENDIAN
     dimensions = {dimension: (shape[0], chunk_length)}
     if shape[1:]:
         dimensions["feature"] = shape[1], shape[1]
-    return _array_metadata(dimensions, data_type, "" if is_text else 0, [encoding, _CHECKSUM])
+    return _array_metadata(dimensions, data_type, "" if is_text else 0, [codec, _CHECKSUM])
 
 
 def chunk_shape(metadata: Json) -> list[int]:

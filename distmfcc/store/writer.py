@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distmfcc.passing import retried
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.durable import write_errors
+from distmfcc.store.encoding import Stored
 from distmfcc.store.shards import NO_CHECKSUMS, Checksums, write_shard
 
 _SHARDS_PER_LEASE = 2
@@ -61,7 +61,7 @@ class FeatureArray:
         with write_errors(self.store):
             return self._leases.take(-(-rows // self.grid.shard_rows)) * self.grid.shard_rows
 
-    def put(self, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> int:
+    def put(self, rows: Stored, known: Checksums = NO_CHECKSUMS) -> int:
         """Returns their start. Each try has a new lease: a failed fsync leaves a file in doubt."""
 
         def lease_and_write() -> int:
@@ -70,7 +70,7 @@ class FeatureArray:
 
         return retried(lease_and_write)
 
-    def write(self, start: int, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> None:
+    def write(self, start: int, rows: Stored, known: Checksums = NO_CHECKSUMS) -> None:
         """All that some leased shards will ever hold."""
         grid = self.grid
         for first in range(0, len(rows), grid.shard_rows):
@@ -87,7 +87,7 @@ class Place:
     start: int = 0
 
 
-_Held = list[tuple[NDArray[np.float32], Place]]
+_Held = list[tuple[Stored, Place]]
 
 
 class RowWriter:
@@ -104,7 +104,7 @@ class RowWriter:
         self._lock = threading.Lock()
         self._held: _Held = []
 
-    def add(self, rows: NDArray[np.float32], known: Checksums = NO_CHECKSUMS) -> Place:
+    def add(self, rows: Stored, known: Checksums = NO_CHECKSUMS) -> Place:
         """The caller may reuse `rows` afterwards."""
         if len(rows) >= self._large_rows:
             return Place(self.array.put(rows, known))

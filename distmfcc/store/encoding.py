@@ -1,0 +1,72 @@
+"""How float32 rows become a store's values, and come back. kernels/encode.cu gives the same bytes.
+
+A uint8 clip starts with its scaling: each column's offset, and then each column's scale.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Dtype = Literal["float32", "float16", "uint8"]
+Rows = NDArray[np.float32]
+Stored = NDArray[Any]
+"""Rows of the stored type."""
+Scaling = NDArray[np.float32]
+"""(2, dims): offsets and scales."""
+
+SCALING_ROWS = 8
+
+_LARGEST_BYTE = np.float32(255)
+# A GPU takes subnormal numbers for zero. With nothing kept below this, they decide no byte.
+_NEGLIGIBLE = np.float32(2.0**-96)
+
+
+def lead_rows(dtype: str) -> int:
+    """How many rows lie before each clip that has rows."""
+    return SCALING_ROWS if dtype == "uint8" else 0
+
+
+def scaling_of(lowest: Rows, highest: Rows) -> Scaling:
+    """The 256 levels of a column run from its lowest value to its highest."""
+    scaling = np.stack([lowest, (highest - lowest) / _LARGEST_BYTE])
+    scaling[np.abs(scaling) < _NEGLIGIBLE] = 0
+    return scaling
+
+
+def scaling_as_rows(scaling: Scaling) -> Stored:
+    return scaling.astype("<f4").view(np.uint8).reshape(SCALING_ROWS, -1)
+
+
+def scaling_in(lead: Stored) -> Scaling:
+    """A view of the rows before a uint8 clip."""
+    return lead.reshape(2, -1).view("<f4")
+
+
+def encode(rows: Rows, dtype: str, scaling: Scaling | None = None) -> Stored:
+    """Any rows of a clip. Only uint8 has a `scaling`. Ties round to even."""
+    if scaling is None:
+        return rows.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
+    offsets, scales = scaling
+    levels: Rows = rows - offsets
+    levels /= np.where(scales > 0, scales, np.float32(np.inf))
+    np.rint(levels, out=levels)
+    return levels.clip(0, _LARGEST_BYTE, out=levels).astype(np.uint8)
+
+
+def encode_clip(rows: Rows, dtype: str) -> Stored:
+    """With the rows that lie before it."""
+    if not (lead_rows(dtype) and len(rows)):
+        return encode(rows, dtype)
+    scaling = scaling_of(rows.min(axis=0), rows.max(axis=0))
+    return np.concatenate([scaling_as_rows(scaling), encode(rows, dtype, scaling)])
+
+
+def decode(stored: Stored, scaling: Scaling | None = None, out: Rows | None = None) -> Rows:
+    """Any rows of a clip. Only uint8 has a `scaling`; its product and its sum are each rounded."""
+    out = np.empty(stored.shape, np.float32) if out is None else out
+    out[...] = stored
+    if scaling is not None:
+        out *= scaling[1]
+        out += scaling[0]
+    return out

@@ -89,7 +89,7 @@ class Store:
         """The same as `store[clip][start:stop]`, but it reads only those frames' chunks."""
         position = self._locate(clip)
         start, stop, _ = slice(start, stop).indices(self._length[position])
-        rows = self._rows.read(self._start[position] + start, max(0, stop - start))
+        rows = self._rows.read(self._start[position], max(0, stop - start), start)
         if self._cmvn:
             groups, shifts, scales = self._cmvn
             rows -= shifts[groups[position]]
@@ -178,7 +178,7 @@ class Store:
     @property
     def dtype(self) -> str:
         """The type of the values on disk. Reads give float32 whatever it is."""
-        return str(self.options.get("store", {}).get("dtype", "float32"))
+        return self._rows.grid.dtype
 
     @cached_property
     def ids(self) -> list[str]:

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.remote.failures import PastTheEnd, ServiceError
-from distmfcc.store import StorePath, layout
+from distmfcc.store import StorePath, encoding, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, checked, failure, making_sense_of, read_file
 
 ROWS_MISSING = "rows are missing"
 
 _CACHED_SHARD_INDEXES = 16384
-_FILL_BITS = np.array(np.nan, layout.FEATURE_DTYPE).view("<u4").item()
 
 
 def read_grid(store: StorePath) -> tuple[layout.Grid, int]:
@@ -23,7 +22,7 @@ def read_grid(store: StorePath) -> tuple[layout.Grid, int]:
     with making_sense_of(path):
         metadata = json.loads(read_file(path))
         rows, dims = metadata["shape"]
-        grid = layout.Grid.for_dims(dims)
+        grid = layout.Grid.for_dims(dims, metadata["data_type"])
         if dims < 1 or rows < 0 or metadata | grid.metadata(rows) != metadata:
             raise ValueError
     return grid, rows
@@ -60,17 +59,16 @@ class ShardReader:
         except OSError as error:
             raise failure(self.path, error) from error
 
-    def rows_of(self, chunk: NDArray[np.uint8]) -> NDArray[np.float32]:
+    def rows_of(self, chunk: NDArray[np.uint8]) -> encoding.Stored:
         """Without the fill values that pad a shard's last chunk."""
         if len(chunk) < self.stored_chunk_bytes:
             raise Damage(self.path, "it is cut short")
-        bits = checked(chunk, self.path).view("<u4").reshape(-1, self._grid.dims)
-        if bits.item(-1) == _FILL_BITS:
-            written = np.flatnonzero(bits[:, -1] != _FILL_BITS)
-            bits = bits[: written.max(initial=-1) + 1]
-        return bits.view(layout.FEATURE_DTYPE)
+        rows = checked(chunk, self.path).view(self._grid.value_type).reshape(-1, self._grid.dims)
+        if np.isnan(rows.item(-1)):
+            rows = rows[: np.flatnonzero(~np.isnan(rows[:, -1])).max(initial=-1) + 1]
+        return rows
 
-    def read(self, out: NDArray[np.float32], row: int) -> None:
+    def read(self, out: encoding.Stored, row: int) -> None:
         chunk_rows = self._grid.chunk_rows
         first, skip = divmod(row, chunk_rows)
         offsets = self.offsets[first : (row + len(out) - 1) // chunk_rows + 1].tolist()
@@ -95,9 +93,18 @@ class RowReader:
         self.grid, _ = read_grid(store)
         self._shards: dict[int, ShardReader] = {}
 
-    def read(self, start: int, count: int) -> NDArray[np.float32]:
+    def read(self, start: int, count: int, skip: int = 0) -> NDArray[np.float32]:
+        """Rows of the clip at `start`, after its first `skip`."""
+        stored, lead = self.read_stored(start + skip, count), self.grid.lead_rows
+        if stored.dtype == np.float32:
+            return stored
+        if not (lead and count):
+            return encoding.decode(stored)
+        return encoding.decode(stored, encoding.scaling_in(self.read_stored(start - lead, lead)))
+
+    def read_stored(self, start: int, count: int) -> encoding.Stored:
         """A missing or damaged shard raises StoreError; it never reads as the fill value."""
-        out = np.empty((count, self.grid.dims), np.float32)
+        out = np.empty((count, self.grid.dims), self.grid.value_type)
         done = 0
         while done < count:
             number, row = divmod(start + done, self.grid.shard_rows)

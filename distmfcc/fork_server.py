@@ -129,9 +129,11 @@ class _Server:
 def _answer(pipe: Connection, folder: int, shared: int) -> None:
     """Takes on the owner's present circumstances, and then runs its function."""
     try:
-        environment, tempfile.tempdir, set_up = pipe.recv()
+        environment, tempfile.tempdir, cores, set_up = pipe.recv()
         os.environ.clear()
         os.environ.update(environment)
+        if sys.platform == "linux":
+            os.sched_setaffinity(0, cores)
         with suppress(PermissionError):  # then the owner cannot use that folder either
             os.fchdir(folder)
         run = set_up(pipe, shared)
@@ -142,9 +144,26 @@ def _answer(pipe: Connection, folder: int, shared: int) -> None:
         run()
 
 
-if __name__ == "__main__":
+def serve(requests: socket.socket, owner: int, module: str) -> None:
     with suppress(Exception), without_collections():  # a child meets the error again, and tells
-        importlib.import_module(sys.argv[3])
+        importlib.import_module(module)
         gc.freeze()  # or each child's first collection would copy all these pages
-    _Server(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])).serve()
+    _Server(requests, owner).serve()
+
+
+def serve_in_fork(requests: socket.socket, owner: int, module: str) -> NoReturn:
+    """What it has inherited is turned to the null device, as libraries may remember the numbers."""
+    try:
+        os.setsid()
+        os.chdir("/")
+        null = os.open(os.devnull, os.O_RDWR)
+        for descriptor in set(map(int, os.listdir("/dev/fd"))) - {2, null, requests.fileno()}:
+            os.dup2(null, descriptor, inheritable=descriptor < 2)
+        serve(requests, owner, module)
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3])
     os._exit(0)

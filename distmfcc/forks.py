@@ -15,12 +15,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.util import register_after_fork
 from typing import Any
 
 import psutil
 
-from distmfcc.children import start_python
-from distmfcc.fork_server import kill_session
+from distmfcc.children import start_python, usable_cores
+from distmfcc.fork_server import kill_session, serve_in_fork
 
 POLL_SECONDS = 0.1
 EXIT_SECONDS = 0.3
@@ -73,7 +74,7 @@ class ForkServer:
         """The server imports `module`, which must start no thread."""
         self._module = module
         self._lock = threading.Lock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket, object] | None = None
+        self._running: tuple[Any, socket.socket, object] | None = None
         atexit.register(self.stop)
         os.register_at_fork(after_in_child=self._forget)
 
@@ -81,6 +82,13 @@ class ForkServer:
         """Returns at once. If it fails, the first child that is wanted tells why."""
         with suppress(OSError), self._lock:
             self._requests()
+
+    def start_in_new_processes(self) -> None:
+        """For `multiprocessing`'s fork server, which must have no threads.
+
+        Each process that it starts then first forks a server, which has nothing left to import.
+        """
+        register_after_fork(self, ForkServer._start_by_forking)
 
     def request(self, descriptors: list[int]) -> None:
         with self._lock:
@@ -94,13 +102,12 @@ class ForkServer:
         if self._running:
             (process, requests, _), self._running = self._running, None
             requests.close()
-            with suppress(PermissionError, subprocess.TimeoutExpired):
+            with suppress(PermissionError, subprocess.TimeoutExpired, psutil.Error):
                 process.terminate()
                 process.wait(EXIT_SECONDS)
 
     def _requests(self) -> socket.socket:
-        user = os.geteuid(), os.getegid()
-        if self._running and (self._running[0].poll() is not None or self._running[2] != user):
+        if self._running and self._running[2] != _user():
             self.stop()
         if not self._running:
             ours, theirs = socket.socketpair()
@@ -115,15 +122,28 @@ class ForkServer:
                     cwd="/",
                 )
                 unused.pop_all()
-            self._running = process, ours, user
+            self._running = process, ours, _user()
         return self._running[1]
+
+    def _start_by_forking(self) -> None:
+        with suppress(OSError):
+            (ours, theirs), owner = socket.socketpair(), os.getpid()
+            with theirs:
+                if not (pid := os.fork()):
+                    serve_in_fork(theirs, owner, self._module)
+            self._running = psutil.Process(pid), ours, _user()
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
         if self._running:
             (process, requests, _), self._running = self._running, None
-            process.poll()  # finds that it is no child of ours
+            if isinstance(process, subprocess.Popen):
+                process.poll()  # finds that it is no child of ours
             requests.close()
+
+
+def _user() -> tuple[int, int]:
+    return os.geteuid(), os.getegid()
 
 
 DECODERS = ForkServer("distmfcc.routes.decoder_child")
@@ -167,7 +187,8 @@ class Fork:
         if isinstance(answer, OSError):
             raise answer
         self._pid = answer
-        if error := self.ask((dict(os.environ), tempfile.tempdir, set_up), check, lambda: None):
+        first = dict(os.environ), tempfile.tempdir, usable_cores(), set_up
+        if error := self.ask(first, check, lambda: None):
             raise OSError(error)
 
     def ask(

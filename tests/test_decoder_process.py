@@ -267,6 +267,32 @@ def test_a_fork_of_the_caller_has_its_own_server_and_spares_ours():
     assert (done.stdout, done.stderr) == ("0 True\n", "")
 
 
+FROM_A_FORK_SERVER = """
+import multiprocessing, sys, psutil
+from distmfcc.forks import DECODERS
+from tests.support import run_job
+
+def work():
+    [server] = psutil.Process().children()
+    clips = run_job(sys.argv[1], sys.argv[2])[0].clips
+    print(clips, psutil.Process().children() == [server], server.pid)
+
+DECODERS.start_in_new_processes()
+if __name__ == "__main__":
+    multiprocessing.get_context("forkserver").Process(target=work).start()
+"""
+
+
+def test_a_worker_from_a_fork_server_has_its_server_from_the_start(tmp_path):
+    source = put(tmp_path / "a.mp3", encode(CLIP, "MP3", "MPEG_LAYER_III"))
+    script = put(tmp_path / "script.py", FROM_A_FORK_SERVER.encode())
+    done = run_python(script, source, tmp_path / "out")
+    assert done.stdout.split()[:2] == ["1", "True"], done.stderr
+    with suppress(psutil.NoSuchProcess):
+        left = psutil.Process(int(done.stdout.split()[2]))
+        wait_for(lambda: not is_alive(left))
+
+
 def test_cancelling_stops_a_command_and_a_hung_decoder(tmp_path):
     listed = commands(tmp_path, a="timeout 654 sleep 654")
     spoil(hung := put(tmp_path / "hung.wav", encode(speech(999_999))), "hang")

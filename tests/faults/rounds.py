@@ -1,5 +1,6 @@
 """A round: a job is run, broken and run again until it is done, while readers watch its store."""
 
+import copy
 import itertools
 import os
 import shutil
@@ -18,6 +19,7 @@ from tests.faults.state import Signs, State, Violation, litter, recorded_clips, 
 
 _READ_EVERY_SECONDS = 0.25
 _DISK_MIB_PER_TASK = 8
+_PLACE_NAMES = {"in-process": "in this process", "local": "on a local", "joined": "the cluster at"}
 
 
 @dataclass
@@ -90,6 +92,9 @@ class _Round:
             self._wait_until_alone(time.monotonic())
         differences = State.at(self._store).differences(self._goal.state)
         require(not differences, f"unlike an undisturbed run in: {differences}")
+        if self._early_reader:  # a DataLoader's new worker has none of its caches
+            self._early_reader = copy.copy(self._early_reader)
+            self._read()
         require(not (found := litter(self._store)), f"left in the store: {', '.join(found)}")
 
     def _run(self, number, faults, may_be_locked):
@@ -109,6 +114,8 @@ class _Round:
             self._result.blows += attempt.blows
         self._result.statuses.append(attempt.status)
         attempt.check_status(may_be_locked)
+        is_in_place = not attempt.is_ready() or _PLACE_NAMES[script.place] in attempt.output
+        require(is_in_place, f"the job was meant to be {script.place}")
         return attempt
 
     def _settle(self, attempt, is_crowded):

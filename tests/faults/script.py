@@ -10,6 +10,7 @@ SIGNALS = {SIGKILL: "kill -9", SIGTERM: "SIGTERM", SIGINT: "Ctrl-C"}
 STOPPERS = {"client", "everything", "host", "scheduler", "disk", "power"}
 """The victims that a run cannot do without."""
 
+_TASKS_OF_ONE_WORKER = 8  # a larger corpus makes them larger
 _JOBS = {"new": 6, "update": 2, "prune": 2}
 _VICTIMS = {
     "in-process": {"client": 4, "everything": 1},
@@ -64,7 +65,7 @@ class Script:
         count = dice.choice([1, 2, 3] if place == "in-process" else [1, 1, 2])
         runs = []
         for _ in range(count):
-            faults = [_draw_fault(dice, victims, place, tasks // count)]
+            faults = [_draw_fault(dice, victims, place, min(tasks, _TASKS_OF_ONE_WORKER) // count)]
             # A second loss, or an impatient second Ctrl-C. A third loss may stop a run by design.
             is_final = faults[0].victim in ("client", "everything") and faults[0].signal == SIGKILL
             if scenario == "signals" and dice.random() < 0.4 and not is_final:

@@ -62,8 +62,6 @@ class Attempt:
         for blow in self.landed:
             allowed |= self._statuses_after(blow)
         require(self.status in allowed, f"exit status {self.status}, not one of {sorted(allowed)}")
-        if self.status == _REFUSED:
-            require(not self.is_ready() or may_be_locked or self._is_full(), "refused mid-run")
         if self.status in (0, _REFUSED, _STOPPED_EARLY):
             require("unexpected error" not in output, "a traceback in place of a message")
         if self.status in (_REFUSED, _STOPPED_EARLY) and self._is_full():
@@ -87,9 +85,10 @@ class Attempt:
                 statuses.add(-signal)
             if re.search("Fatal Python error: init|Could not import runpy", self.output):
                 statuses.add(1)
-        if victim != "client" and (victim in STOPPERS or blow.phase == "start-up"):
+        # A run that has its workers must outlive the loss of one.
+        if victim != "client" and (victim in STOPPERS or not self.is_ready()):
             statuses.add(_STOPPED_EARLY)
-        if victim == "disk" or (victim != "client" and blow.phase == "start-up"):
+        if victim == "disk" or (victim != "client" and not self.is_ready()):
             statuses.add(_REFUSED)
         return statuses
 

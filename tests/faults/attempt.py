@@ -79,7 +79,7 @@ class Attempt:
         if victim == "power" or (victim in ("client", "everything") and signal == SIGKILL):
             return {-SIGKILL}
         if victim in ("client", "everything"):
-            statuses = {_INTERRUPTED, -SIGINT} if signal == SIGINT else {_INTERRUPTED}
+            statuses = {_INTERRUPTED, -SIGINT}  # a shell shows both as 130
             # Python itself answers before the command has begun, and once it has had its last word.
             if blow.phase in ("start-up", "committed") or "Interrupted" in self.output:
                 statuses.add(-signal)

@@ -19,6 +19,9 @@ _Result = TypeVar("_Result")
 class Backend(Protocol[_Place]):
     def read(self, path: _Place) -> bytes: ...
 
+    def read_range(self, path: _Place, offset: int, size: int) -> bytes:
+        """It may be cut short."""
+
     def read_end(self, path: _Place, size: int) -> bytes:
         """Less, if the file is shorter."""
 
@@ -29,6 +32,9 @@ class Backend(Protocol[_Place]):
 
     def map(self, request: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """For reads and writes of single files, which may then overlap."""
+
+    def do_all(self, request: Callable[[_Item], None], items: Iterable[_Item]) -> None:
+        """As `map`, but no request is still running when this raises an error."""
 
     def is_file(self, path: _Place) -> bool: ...
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numcodecs import VLenBytes, VLenUTF8
 from numpy.typing import NDArray
 
 from distmfcc.packed import Packed
@@ -21,6 +20,8 @@ from distmfcc.store.damage import Damage, checked, making_sense_of
 from distmfcc.store.opening import read_from_index
 
 _CHUNK_LENGTH = 1 << 14
+_COUNT_BYTES = 4
+"""A chunk of strings starts with their number, and each string with its length."""
 
 
 def id_hash(clip_id: str) -> int:
@@ -37,6 +38,8 @@ def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tup
     shape = (len(values),) if isinstance(values, Packed) else values.shape
     width, length = math.prod(shape[1:]), _chunk_length(shape)
     if isinstance(values, Packed):
+        from numcodecs import VLenBytes
+
         data_type = "string"
         padded = (block + [b""] * (length - len(block)) for block in values.blocks(length))
         # Strings that are UTF-8 already have the same encoding as bytes.
@@ -51,6 +54,21 @@ def encode_column(values: NDArray[Any] | Packed, dimension: str) -> Iterator[tup
         yield _chunk_key(number, len(shape)), data + layout.checksum(data)
 
 
+def decode_texts(data: bytes, count: int) -> NDArray[Any]:
+    """Consecutive strings from within a chunk."""
+    from numcodecs import VLenUTF8
+
+    return np.asarray(VLenUTF8().decode(count.to_bytes(_COUNT_BYTES, "little") + data))
+
+
+def text_edges(data: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Where each string of a sound chunk starts, and where the last one ends."""
+    from numcodecs import VLenBytes
+
+    sizes = np.fromiter(map(len, VLenBytes().decode(data)), np.int64) + _COUNT_BYTES
+    return np.cumulative_sum(sizes, include_initial=True) + _COUNT_BYTES
+
+
 def _chunk_length(shape: tuple[int, ...]) -> int:
     return max(1, min(shape[0], _CHUNK_LENGTH // math.prod(shape[1:])))
 
@@ -60,7 +78,7 @@ def _chunk_key(number: int, dimensions: int) -> str:
 
 
 class Column:
-    """Reads a chunk when it is first needed, so that a large store opens at once."""
+    """It keeps no chunk. For many single entries there is `Entries`."""
 
     def __init__(self, folder: StorePath) -> None:
         self._folder, path = folder, folder / layout.METADATA
@@ -70,44 +88,46 @@ class Column:
             self.data_type: str = metadata["data_type"]
             self.dimension: str = metadata["dimension_names"][0]
             self._length, *self._entry_shape = self.shape
-            self._chunk_length = _chunk_length(self.shape)
-            self._dtype = np.dtype(self.data_type.replace("string", "object"))
+            self.chunk_length = _chunk_length(self.shape)
+            self.dtype = np.dtype(self.data_type.replace("string", "object"))
             written = layout.column_metadata(
-                self.dimension, self.shape, self._chunk_length, self.data_type
+                self.dimension, self.shape, self.chunk_length, self.data_type
             )
             if min(self.shape) < 0 or metadata | written != metadata:
                 raise ValueError
-        self._chunks: dict[int, NDArray[Any]] = {}
+        self.is_text = self.dtype.hasobject
+        self.entry_bytes = self.dtype.itemsize * math.prod(self._entry_shape)
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, position: int) -> Any:
-        number, within = divmod(position, self._chunk_length)
-        if number not in self._chunks:
-            self._chunks[number] = self._read_chunk(number)
-        chunk = self._chunks[number]
-        return chunk[within] if self._entry_shape else chunk.item(within)
+        return self.take(np.array([position])).tolist()[0]
 
     def read_all(self) -> NDArray[Any]:
-        chunks = backend_of(self._folder).map(self._read_chunk, self._numbers)
-        nothing = np.empty((0, *self._entry_shape), self._dtype)
-        return np.concatenate([nothing, *chunks])[: self._length]
+        values = [np.empty((0, *self._entry_shape), self.dtype), *self.sound_chunks()]
+        return np.concatenate(values)
 
-    def take(self, positions: NDArray[np.int64]) -> NDArray[Any]:
-        """Keeps no chunk."""
-        numbers, within = np.divmod(positions, self._chunk_length)
-        values = np.empty((len(positions), *self._entry_shape), self._dtype)
-        needed = np.unique(numbers).tolist()
-        chunks = backend_of(self._folder).map(self._read_chunk, needed)
-        for number, chunk in zip(needed, chunks, strict=True):
-            values[numbers == number] = chunk[within[numbers == number]]
+    def sound_chunks(self) -> Iterator[NDArray[Any]]:
+        chunks = backend_of(self._folder).map(self._read_chunk, self._numbers)
+        for number, chunk in enumerate(chunks):
+            yield chunk[: self._length - number * self.chunk_length]
+
+    def take(self, positions: NDArray[np.integer[Any]]) -> NDArray[Any]:
+        values = np.empty((len(positions), *self._entry_shape), self.dtype)
+        numbers = positions // self.chunk_length
+        order = numbers.argsort(stable=True)
+        needed, counts = np.unique_counts(numbers)
+        chunks = backend_of(self._folder).map(self._read_chunk, needed.tolist())
+        for chunk, stop, count in zip(chunks, counts.cumsum(), counts, strict=True):
+            some = order[stop - count : stop]
+            values[some] = chunk[positions[some] % self.chunk_length]
         return values
 
     def salvage(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """All entries, and which are sound. Those of a damaged chunk are 0 or empty."""
-        blank = "" if self._dtype.hasobject else 0
-        values, is_sound = np.full(self.shape, blank, self._dtype), np.zeros(self._length, bool)
+        blank = "" if self.is_text else 0
+        values, is_sound = np.full(self.shape, blank, self.dtype), np.zeros(self._length, bool)
         for place, chunk in self.chunks():
             if not isinstance(chunk, Damage):
                 values[place], is_sound[place] = chunk, True
@@ -117,24 +137,39 @@ class Column:
         """The place of each, and its entries or what is wrong with it."""
         return backend_of(self._folder).map(self._try_chunk, self._numbers)
 
+    def chunk_path(self, number: int) -> StorePath:
+        return self._folder / _chunk_key(number, len(self.shape))
+
+    def read_data(self, number: int) -> NDArray[np.uint8]:
+        """Of a chunk, checked."""
+        path = self.chunk_path(number)
+        return checked(read_from_index(self._folder.parent, path), path)
+
+    def decode(self, data: NDArray[np.uint8], number: int) -> NDArray[Any]:
+        try:
+            if self.is_text:
+                from numcodecs import VLenUTF8
+
+                values = VLenUTF8().decode(data)
+            else:
+                values = np.frombuffer(data.data, self.dtype)
+            return np.asarray(values).reshape(self.chunk_length, *self._entry_shape)
+        except ValueError:
+            raise Damage(
+                self.chunk_path(number), "it does not hold what its metadata says"
+            ) from None
+
     @property
     def _numbers(self) -> range:
-        return range(-(-self._length // self._chunk_length))
+        return range(-(-self._length // self.chunk_length))
 
     def _try_chunk(self, number: int) -> tuple[slice, NDArray[Any] | Damage]:
-        start = number * self._chunk_length
-        stop = min(start + self._chunk_length, self._length)
+        start = number * self.chunk_length
+        stop = min(start + self.chunk_length, self._length)
         try:
             return slice(start, stop), self._read_chunk(number)[: stop - start]
         except Damage as damage:
             return slice(start, stop), damage
 
     def _read_chunk(self, number: int) -> NDArray[Any]:
-        path = self._folder / _chunk_key(number, len(self.shape))
-        data = checked(read_from_index(self._folder.parent, path), path)
-        try:
-            is_text = self._dtype.hasobject
-            values = VLenUTF8().decode(data) if is_text else np.frombuffer(data.data, self._dtype)
-            return np.asarray(values).reshape(self._chunk_length, *self._entry_shape)
-        except ValueError:
-            raise Damage(path, "it does not hold what its metadata says") from None
+        return self.decode(self.read_data(number), number)

@@ -23,6 +23,13 @@ class Disk:
     def read(self, path: Path) -> bytes:
         return path.read_bytes()
 
+    def read_range(self, path: Path, offset: int, size: int) -> bytes:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
+
     def read_end(self, path: Path, size: int) -> bytes:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))
@@ -40,6 +47,10 @@ class Disk:
 
     def map(self, request: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         return map(request, items)
+
+    def do_all(self, request: Callable[[_Item], None], items: Iterable[_Item]) -> None:
+        for item in items:
+            request(item)
 
     def is_file(self, path: Path) -> bool:
         return path.is_file()

@@ -23,6 +23,10 @@ class Objects:
         bucket, key = locate(path.text)
         return bytes(bucket.read(key))
 
+    def read_range(self, path: Url, offset: int, size: int) -> bytes:
+        bucket, key = locate(path.text)
+        return bytes(bucket.read(key, offset, size))
+
     def read_end(self, path: Url, size: int) -> bytes:
         bucket, key = locate(path.text)
         return bytes(bucket.read_end(key, size))
@@ -35,6 +39,20 @@ class Objects:
 
     def map(self, request: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         return in_flight(request, items)
+
+    def do_all(self, request: Callable[[_Item], None], items: Iterable[_Item]) -> None:
+        errors: list[Exception] = []
+
+        def unless_one_has_failed(item: _Item) -> None:
+            try:
+                if not errors:
+                    request(item)
+            except Exception as error:
+                errors.append(error)
+
+        list(in_flight(unless_one_has_failed, items))
+        if errors:
+            raise errors[0]
 
     def is_file(self, path: Url) -> bool:
         bucket, key = locate(path.text)

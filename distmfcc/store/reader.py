@@ -1,27 +1,23 @@
 """A finished store, as a sequence of clips."""
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.errors import StoreError
 from distmfcc.remote import Url
+from distmfcc.store import arguments, layout, subsets
 from distmfcc.store.clips import ClipIndex
-from distmfcc.store.columns import Column
-from distmfcc.store.damage import Damage
-from distmfcc.store.opening import (
-    CMVN_COLUMNS,
-    finished_attributes,
-    is_normalised_on_reading,
-    place_of,
-)
+from distmfcc.store.features import Batch, FeatureReader
+from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.store.rows import RowReader
+from distmfcc.store.selection import Selection
 
 if TYPE_CHECKING:
     from distmfcc.extraction import Extractor
@@ -29,11 +25,11 @@ if TYPE_CHECKING:
 Clip = SupportsIndex | str
 """A position or an id."""
 
+__all__ = ["Batch", "Clip", "Store"]
 
-class Batch(NamedTuple):
-    features: NDArray[np.float32]
-    """(clips, longest, dims)"""
-    lengths: NDArray[np.int64]
+_ALL_FRAMES = slice(None)
+_OWN_COLUMNS = ("id", "length", "speaker", "source")
+_MOST_CLIPS_SUMMED_FOR_REPR = 1 << 19
 
 
 class _TextColumns(Mapping[str, list[str]]):
@@ -69,32 +65,31 @@ class Store:
         """The `features`, `audio` and `store` options that made it, with every default."""
         self.state: str = state or attributes["index"]
         """The name of its index."""
-        self._rows = RowReader(self.path)
-        self._index = index = ClipIndex(self.path / self.state, self.options)
-        self._start, self._length = index["start"], index["length"]
-        self._chosen: NDArray[np.int64] | None = None
-        self._cmvn: list[Column] = []
-        if is_normalised_on_reading(index.folder, self.options):
-            self._cmvn = [index[name] for name in CMVN_COLUMNS]
-            if {column.shape for column in self._cmvn[1:]} != {(len(self._cmvn[1]), self.dims)}:
-                raise Damage(index.folder, "`cmvn_shift` and `cmvn_scale` differ in shape")
+        if not self.state.removeprefix(layout.INDEX_PREFIX).isdecimal():
+            raise ValueError(f"{state!r} is not a state. The current one is {attributes['index']}.")
+        rows = RowReader(self.path)
+        self._index = ClipIndex(self.path / self.state, self.options)
+        self._features = FeatureReader(rows, self._index, self.options)
+        self._chosen: Selection | None = None
 
     def __len__(self) -> int:
         return self._index.count if self._chosen is None else len(self._chosen)
 
     def __getitem__(self, clip: Clip) -> NDArray[np.float32]:
-        return self.read(clip)
+        return self._features.read(self._locate(clip), _ALL_FRAMES)
+
+    def __iter__(self) -> Iterator[NDArray[np.float32]]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, clip_id: object) -> bool:
+        return isinstance(clip_id, str) and self._own(self._index.find(clip_id)) is not None
 
     def read(self, clip: Clip, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
         """The same as `store[clip][start:stop]`, but it reads only those frames' chunks."""
-        position = self._locate(clip)
-        start, stop, _ = slice(start, stop).indices(self._length[position])
-        rows = self._rows.read(self._start[position], max(0, stop - start), start)
-        if self._cmvn:
-            groups, shifts, scales = self._cmvn
-            rows -= shifts[groups[position]]
-            rows *= scales[groups[position]]
-        return rows
+        start = arguments.whole_number(start, "`start` is a frame's number")
+        if stop is not None:
+            stop = arguments.whole_number(stop, "`stop` is a frame's number")
+        return self._features.read(self._locate(clip), slice(start, stop))
 
     def batch(
         self,
@@ -104,35 +99,44 @@ class Store:
         pad: float = 0.0,
         out: NDArray[np.float32] | None = None,
     ) -> Batch:
-        """Clips padded to the longest. With `starts` and `frames`, a crop of each."""
-        clips = list(clips)
-        firsts = [0] * len(clips) if starts is None else starts
-        parts = [
-            self.read(clip, start, None if frames is None else start + frames)
-            for clip, start in zip(clips, firsts, strict=True)
-        ]
-        lengths = np.array([len(part) for part in parts], np.int64)
-        shape = len(parts), int(lengths.max()), self.dims
-        if out is None:
-            features = np.empty(shape, np.float32)
-        else:
-            features = out.reshape(-1)[: np.prod(shape)].reshape(shape)
-        for padded, part in zip(features, parts, strict=True):
-            padded[: len(part)], padded[len(part) :] = part, pad
-        return Batch(features, lengths)
+        """Clips padded to the longest. With `starts` and `frames`, a crop of each.
+
+        `out` may have any shape that is large enough. The features are then a view of its start.
+        """
+        positions = self._locate_all(clips)
+        crops = arguments.crops(starts, frames, len(positions))
+        return self._features.batch(positions, crops, float(pad), out)
 
     def position(self, clip_id: str) -> int:
-        position = self._find(clip_id)
+        if not isinstance(clip_id, str):
+            raise TypeError(f"An id is a string, not {clip_id!r:.60}.")
+        position = self._own(self._index.find(clip_id))
         if position is None:
-            reason = self.failures.get(clip_id)
-            raise KeyError(f"{clip_id} failed: {reason}" if reason else clip_id)
+            raise self._index.no_such_id(clip_id)
         return position
 
     def id_at(self, position: SupportsIndex) -> str:
-        return str(self._index["id"][self._locate(position)])
+        return str(self._index.entries("id")[self._locate(arguments.as_position(position))])
 
     def metadata(self, clip: Clip) -> dict[str, Any]:
+        """All that the store says of a clip. It loads no whole column."""
         return self._index.describe(self._locate(clip))
+
+    def values(self, name: str, clips: Iterable[Clip]) -> list[Any]:
+        """The `id`, `length`, `speaker` or `source` of some clips, or a column of the input's."""
+        index = self._index
+        arrays = index.carried | {each: each for each in _OWN_COLUMNS if each in index}
+        if name not in arrays:
+            raise KeyError(f"The store has no column {name!r}, only {', '.join(sorted(arrays))}.")
+        return index.values([arrays[name]], self._locate_all(clips))[0]
+
+    def speaker_numbers(self) -> tuple[list[str], NDArray[np.int32]]:
+        """The speakers' names, sorted, and each clip's place among them."""
+        names, numbers = self._index.speaker_numbers()
+        if self._chosen is None:
+            return names, numbers
+        used, places = np.unique_inverse(numbers[self._chosen.positions])
+        return [names[number] for number in used], places.astype(np.int32)
 
     def subset(
         self,
@@ -142,43 +146,51 @@ class Store:
         max_seconds: float | None = None,
         positions: Iterable[int] | None = None,
     ) -> "Store":
-        """The clips that meet every condition."""
-        chosen = np.arange(len(self))
-        if ids is not None or positions is not None:
-            wanted = map(self.position, ids) if ids is not None else positions
-            chosen = chosen[
-                np.fromiter(wanted or (), np.int64) if positions is None else list(positions)
-            ]
+        """The clips that meet every condition, in the order of `ids` or `positions` if given.
+
+        Its `mean`, `variance`, `failures` and CMVN stay those of the whole store.
+        """
+        chosen = subsets.named(self._index, self._chosen, ids, positions)
         if speakers is not None:
-            chosen = chosen[np.isin(self.speakers or [], list(speakers))[chosen]]
-        if min_seconds is not None:
-            chosen = chosen[self.durations[chosen] >= min_seconds]
-        if max_seconds is not None:
-            chosen = chosen[self.durations[chosen] <= max_seconds]
-        subset = Store(self.path, self.state)
-        subset._chosen = chosen if self._chosen is None else self._chosen[chosen]
+            chosen = subsets.of_speakers(self._index, chosen, speakers)
+        if min_seconds is not None or max_seconds is not None:
+            chosen = subsets.lasting(self._index, chosen, min_seconds, max_seconds)
+        subset = object.__new__(Store)
+        subset.path, subset.options, subset.state = self.path, self.options, self.state
+        subset._index, subset._features = self._index, self._features
+        subset._chosen = Selection(chosen)
         return subset
 
-    def __iter__(self) -> Iterator[NDArray[np.float32]]:
-        return (self[position] for position in range(len(self)))
-
-    def __contains__(self, clip_id: object) -> bool:
-        return isinstance(clip_id, str) and self._find(clip_id) is not None
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.path, self.state), {"_chosen": self._chosen}
+        return Store, (self.path, self.state), (self._index.count, self._chosen)
+
+    def __setstate__(self, state: tuple[int, Selection | None]) -> None:
+        count, self._chosen = state
+        if count != self._index.count:
+            raise StoreError(f"{self.path} is not the store that was pickled. Open it again.")
 
     def __repr__(self) -> str:
-        return f"<distmfcc.Store {str(self.path)!r}: {len(self):,} clips of {self.dims} dims>"
+        count, hours = self._index.count, ""
+        if count <= _MOST_CLIPS_SUMMED_FOR_REPR:
+            with suppress(StoreError):
+                hours = (
+                    f", {self._read('samples').sum() / self._index.sample_rate / 3600:,.2f} hours"
+                )
+        clips = f"{len(self):,}" if self._chosen is None else f"{len(self):,} of {count:,}"
+        kind = self.options["features"].get("kind", "features")
+        return (
+            f"<distmfcc.Store {str(self.path)!r}: {clips} clip{'s' * (count != 1)}{hours}, "
+            f"{self.dims} dims of {kind} in {self.dtype}>"
+        )
 
     @property
     def dims(self) -> int:
-        return self._rows.grid.dims
+        return self._features.grid.dims
 
     @property
     def dtype(self) -> str:
         """The type of the values on disk. Reads give float32 whatever it is."""
-        return self._rows.grid.dtype
+        return self._features.grid.dtype
 
     @cached_property
     def ids(self) -> list[str]:
@@ -193,7 +205,7 @@ class Store:
     @cached_property
     def durations(self) -> NDArray[np.float64]:
         """The seconds of audio in each clip."""
-        return np.asarray(self._read("samples") / self.options["audio"]["sample_rate"])
+        return np.asarray(self._read("samples") / self._index.sample_rate)
 
     @property
     def failures(self) -> Mapping[str, str]:
@@ -230,15 +242,14 @@ class Store:
         from distmfcc.extraction import Extractor
 
         statistics = {}
-        if self._cmvn:
+        if self._features.has_cmvn:
             columns = (
-                self._index[f"cmvn_{each}"].read_all()
+                self._index.column(f"cmvn_{each}").read_all()
                 for each in ("name", "frames", "shift", "scale")
             )
             groups = zip(*columns, strict=True)
             statistics = {name: (shift, scale) for name, frames, shift, scale in groups if frames}
-        rate = self.options["audio"]["sample_rate"]
-        return Extractor(self.options["features"], rate, device, statistics)
+        return Extractor(self.options["features"], self._index.sample_rate, device, statistics)
 
     def _read_statistic(self, name: str) -> NDArray[np.float64]:
         if "statistics_frames" not in self._index.attributes:
@@ -246,24 +257,42 @@ class Store:
                 f"{self.path} was made before stores had statistics. To add them, run its job "
                 "again with --refresh-stats."
             )
-        return self._index[name].read_all()
+        return self._index.column(name).read_all()
 
     def _texts(self, column: str) -> list[str] | None:
         return list(self._read(column)) if column in self._index else None
 
     def _read(self, name: str) -> NDArray[Any]:
-        column = self._index[name]
-        return column.read_all() if self._chosen is None else column.take(self._chosen)
+        column = self._index.column(name)
+        return column.read_all() if self._chosen is None else column.take(self._chosen.positions)
 
     def _locate(self, clip: Clip) -> int:
         """Its position in the whole store."""
-        position = self.position(clip) if isinstance(clip, str) else operator.index(clip)
-        if not -len(self) <= position < len(self):
-            raise IndexError(f"there is no clip {position} in a store of {len(self):,}")
-        return position % len(self) if self._chosen is None else self._chosen.item(position)
+        if type(clip) is not int:
+            clip = self.position(clip) if isinstance(clip, str) else arguments.as_position(clip)
+        count = len(self)
+        if not -count <= clip < count:
+            raise arguments.no_such_clip(clip, count)
+        return clip % count if self._chosen is None else self._chosen.positions.item(clip)
 
-    def _find(self, clip_id: str) -> int | None:
-        position = self._index.find(clip_id)
-        if position is None or self._chosen is None:
-            return position
-        return next(iter(np.flatnonzero(self._chosen == position).tolist()), None)
+    def _locate_all(self, clips: Iterable[Clip]) -> list[int]:
+        clips = arguments.listed(clips, "clips")
+        found = iter(self._index.find_each([clip for clip in clips if isinstance(clip, str)]))
+        positions = []
+        for clip in clips:
+            if isinstance(clip, str):
+                if self._own(position := next(found)) is None:
+                    raise self._index.no_such_id(clip)
+            else:
+                own = clip if type(clip) is int else arguments.as_position(clip)
+                if own < 0:
+                    raise arguments.no_such_clip(own, len(self))
+                position = self._locate(own)
+            positions.append(position)
+        return positions
+
+    def _own(self, position: int) -> int | None:
+        """Where a clip of the whole store is in this one."""
+        if position < 0:
+            return None
+        return position if self._chosen is None else self._chosen.find(position)

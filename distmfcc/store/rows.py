@@ -1,7 +1,10 @@
 """Reads rows of `features`, and checks them."""
 
 import json
+from array import array
 from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +13,14 @@ from distmfcc.remote.failures import PastTheEnd, ServiceError
 from distmfcc.store import StorePath, encoding, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, checked, failure, making_sense_of, read_file
+from distmfcc.store.scatter import scatter
+from distmfcc.store.turns import Turns
+from distmfcc.store.widening import widen
 
 ROWS_MISSING = "rows are missing"
 
-_CACHED_SHARD_INDEXES = 16384
+_KEPT_SHARD_INDEXES = 1024
+_SHARDS_PER_PAGE = 4096
 
 
 def read_grid(store: StorePath) -> tuple[layout.Grid, int]:
@@ -31,24 +38,21 @@ def read_grid(store: StorePath) -> tuple[layout.Grid, int]:
 class ShardReader:
     """One file of `features`."""
 
-    def __init__(self, store: StorePath, grid: layout.Grid, number: int) -> None:
-        """A shard ends with an (offset, size) pair for each chunk; all ones means absent."""
+    def __init__(
+        self, store: StorePath, grid: layout.Grid, number: int, chunks_in_order: int = 0
+    ) -> None:
+        """With `chunks_in_order` from an earlier reader, its index is not read again."""
         self.path, self._grid = layout.shard_path(store, number), grid
         self._backend = backend_of(store)
         self.stored_chunk_bytes = grid.chunk_bytes + layout.CHECKSUM_BYTES
-        size = grid.chunks_per_shard * 16 + layout.CHECKSUM_BYTES
-        try:
-            end = self._backend.read_end(self.path, size)
-        except OSError as error:
-            if not (isinstance(error, ServiceError) and self._is_empty()):
-                raise failure(self.path, error) from error
-            end = b""
-        if len(end) < size:
-            raise Damage(self.path, "it is cut short")
-        offsets, sizes = checked(end, self.path).view("<i8").reshape(-1, 2).T
-        is_within = offsets < grid.chunks_per_shard * self.stored_chunk_bytes
-        self.offsets = np.where(is_within & (sizes == self.stored_chunk_bytes), offsets, -1)
+        self.offsets = _in_order(grid, chunks_in_order) if chunks_in_order else self._read_index()
         """Negative for a chunk that is missing."""
+
+    @property
+    def chunks_in_order(self) -> int:
+        """How many it has, if they are the first and lie back to back, as we write them. Else 0."""
+        count = int(np.count_nonzero(self.offsets >= 0))
+        return count if self.offsets.tobytes() == _in_order(self._grid, count).tobytes() else 0
 
     def blocks(self, offsets: list[int], size: int) -> Iterator[NDArray[np.uint8]]:
         """Each may be cut short, and lasts until the next is taken."""
@@ -65,7 +69,9 @@ class ShardReader:
             raise Damage(self.path, "it is cut short")
         rows = checked(chunk, self.path).view(self._grid.value_type).reshape(-1, self._grid.dims)
         if np.isnan(rows.item(-1)):
-            rows = rows[: np.flatnonzero(~np.isnan(rows[:, -1])).max(initial=-1) + 1]
+            bits, fill = f"<u{rows.itemsize}", np.array(self._grid.fill, rows.dtype)
+            written = np.flatnonzero(rows[:, -1].view(bits) != fill.view(bits))
+            rows = rows[: written.max(initial=-1) + 1]
         return rows
 
     def read(self, out: encoding.Stored, row: int) -> None:
@@ -79,6 +85,21 @@ class ShardReader:
             out[: len(rows)] = rows
             out, skip = out[len(rows) :], 0
 
+    def _read_index(self) -> NDArray[np.int64]:
+        """A shard ends with an (offset, size) pair for each chunk; all ones means absent."""
+        size = self._grid.chunks_per_shard * 16 + layout.CHECKSUM_BYTES
+        try:
+            end = self._backend.read_end(self.path, size)
+        except OSError as error:
+            if not (isinstance(error, ServiceError) and self._is_empty()):
+                raise failure(self.path, error) from error
+            end = b""
+        if len(end) < size:
+            raise Damage(self.path, "it is cut short")
+        offsets, sizes = checked(end, self.path).view("<i8").reshape(-1, 2).T
+        is_within = offsets < self._grid.chunks_per_shard * self.stored_chunk_bytes
+        return np.where(is_within & (sizes == self.stored_chunk_bytes), offsets, -1)
+
     def _is_empty(self) -> bool:
         """Asked for the end of an empty object, a bucket may answer as no client expects."""
         try:
@@ -87,34 +108,83 @@ class ShardReader:
             return isinstance(error, PastTheEnd)
 
 
+@lru_cache(1024)
+def _in_order(grid: layout.Grid, count: int) -> NDArray[np.int64]:
+    chunks = np.arange(grid.chunks_per_shard)
+    return np.where(chunks < count, chunks * (grid.chunk_bytes + layout.CHECKSUM_BYTES), -1)
+
+
 class RowReader:
+    """A missing or damaged shard raises StoreError; it never reads as the fill value."""
+
     def __init__(self, store: StorePath) -> None:
-        self._store = store
+        self._store, self._turns = store, Turns()
         self.grid, _ = read_grid(store)
-        self._shards: dict[int, ShardReader] = {}
+        self._folder = str(store / layout.SHARDS) if isinstance(store, Path) else None
+        self._chunks_in_order: dict[int, array[int]] = {}
+        """Of each shard that has been opened, in pages: two bytes stand for its whole index."""
+        self._out_of_order: dict[int, ShardReader] = {}
 
-    def read(self, start: int, count: int, skip: int = 0) -> NDArray[np.float32]:
+    def read(self, start: int, count: int, skip: int = 0) -> encoding.Rows:
         """Rows of the clip at `start`, after its first `skip`."""
-        stored, lead = self.read_stored(start + skip, count), self.grid.lead_rows
-        if stored.dtype == np.float32:
-            return stored
-        if not (lead and count):
-            return encoding.decode(stored)
-        return encoding.decode(stored, encoding.scaling_in(self.read_stored(start - lead, lead)))
-
-    def read_stored(self, start: int, count: int) -> encoding.Stored:
-        """A missing or damaged shard raises StoreError; it never reads as the fill value."""
-        out = np.empty((count, self.grid.dims), self.grid.value_type)
-        done = 0
-        while done < count:
-            number, row = divmod(start + done, self.grid.shard_rows)
-            part = out[done : done + self.grid.shard_rows - row]
-            (self._shards.get(number) or self._open(number)).read(part, row)
-            done += len(part)
+        out = np.empty((count, self.grid.dims), np.float32)
+        self.read_into(out, start, skip)
         return out
 
+    def read_into(self, out: encoding.Rows, start: int, skip: int) -> None:
+        """`out` is C-contiguous."""
+        grid, count = self.grid, len(out)
+        if grid.dtype == "float32" or not count:
+            self._fill(out, start + skip)
+        elif not (lead := grid.lead_rows):
+            widen(self.read_stored(start + skip, count), out)
+        else:
+            if (start + skip) // grid.chunk_rows - start // grid.chunk_rows > 1:
+                before, stored = (
+                    self.read_stored(start - lead, lead),
+                    self.read_stored(start + skip, count),
+                )
+            else:  # no chunk lies between
+                both = self.read_stored(start - lead, lead + skip + count)
+                before, stored = both[:lead], both[lead + skip :]
+            encoding.decode(stored, encoding.scaling_in(before), out)
+
+    def read_stored(self, row: int, count: int) -> encoding.Stored:
+        out = np.empty((count, self.grid.dims), self.grid.value_type)
+        self._fill(out, row)
+        return out
+
+    def _fill(self, out: encoding.Stored, row: int) -> None:
+        grid, done, count = self.grid, 0, len(out)
+        while done < count:
+            number, first = divmod(row + done, grid.shard_rows)
+            part = out[done : done + grid.shard_rows - first]
+            done += len(part)
+            chunks = self._known_chunks(number)
+            shard = None if chunks else self._open(number)
+            if not (
+                self._folder
+                and first + len(part) <= (chunks or self._known_chunks(number)) * grid.chunk_rows
+                and scatter(f"{self._folder}/{number}/{layout.SHARD}", grid, part, first)
+            ):
+                (shard or ShardReader(self._store, grid, number, chunks)).read(part, first)
+
+    def _known_chunks(self, number: int) -> int:
+        page = self._chunks_in_order.get(number // _SHARDS_PER_PAGE)
+        return page[number % _SHARDS_PER_PAGE] if page else 0
+
     def _open(self, number: int) -> ShardReader:
-        if len(self._shards) >= _CACHED_SHARD_INDEXES:
-            self._shards.clear()
-        shard = self._shards[number] = ShardReader(self._store, self.grid, number)
-        return shard
+        with self._turns.at(number):
+            if shard := self._out_of_order.get(number):
+                return shard
+            shard = ShardReader(self._store, self.grid, number, self._known_chunks(number))
+            if chunks := shard.chunks_in_order:
+                page, within = divmod(number, _SHARDS_PER_PAGE)
+                if page not in self._chunks_in_order:
+                    self._chunks_in_order.setdefault(page, array("H", bytes(2 * _SHARDS_PER_PAGE)))
+                self._chunks_in_order[page][within] = chunks
+            else:
+                if len(self._out_of_order) >= _KEPT_SHARD_INDEXES:
+                    self._out_of_order.clear()
+                self._out_of_order[number] = shard
+            return shard

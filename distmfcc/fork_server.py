@@ -133,7 +133,8 @@ def _answer(pipe: Connection, folder: int, shared: int) -> None:
         os.environ.clear()
         os.environ.update(environment)
         if sys.platform == "linux":
-            os.sched_setaffinity(0, cores)
+            with suppress(OSError):  # a sandbox may forbid it
+                os.sched_setaffinity(0, cores)
         with suppress(PermissionError):  # then the owner cannot use that folder either
             os.fchdir(folder)
         run = set_up(pipe, shared)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -14,6 +15,7 @@ from distmfcc import RunCancelled, RunError, forks, resources
 from distmfcc.routes import decoder_process, dispatch, mishaps
 from distmfcc.routes.pulse import Pulse
 from tests.bad_reads import bad_reads, is_alive, spoil, times_met, wait_for  # noqa: F401
+from tests.servers import WebServer
 from tests.support import (
     assert_holds,
     assert_same_bits,
@@ -179,6 +181,23 @@ def test_slow_files_and_commands_are_no_hang_but_a_silent_one_is(tmp_path):
     assert (name, reason.partition(",")[0]) == ("idle", "its command or decoder hung")
     assert_holds(distmfcc.open(tmp_path / "out"), {"busy": CLIP, "slow": CLIP})
     assert times_met(slow) > 30
+
+
+def test_waiting_for_the_worker_to_download_is_no_hang(tmp_path, monkeypatch):
+    read, ranges = decoder_process.read_range, []
+
+    def read_slowly(*wanted):
+        time.sleep(0 if ranges else 1.5)
+        ranges.append(wanted)
+        return read(*wanted)
+
+    monkeypatch.setattr(decoder_process, "read_range", read_slowly)
+    with WebServer().running() as web:
+        web.files["/a.wav"] = encode(LONG)
+        cluster = IMPATIENT | {"batch_mib": 0.05}  # too small for the file to be fetched whole
+        _, store = run_job(f"{web.url}/a.wav", tmp_path / "out", cluster=cluster)
+    assert_same_bits(store[0], distmfcc.extract(LONG, 16_000, device="cpu"))
+    assert len(set(ranges)) == len(ranges) > 0
 
 
 def test_reading_in_circles_is_no_progress():

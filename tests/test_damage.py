@@ -137,6 +137,35 @@ def test_no_flipped_bit_of_metadata_changes_what_is_read(store, copy, file):
         assert len(found.damaged) == len(unread) or not file
 
 
+def assert_repaired(store, copy):
+    options = {name: store.options[name] for name in ("features", "speaker_pattern")}
+    repaired = run_job(store.path.parent / "audio", copy, flags=["repair"], **options)[1]
+    assert distmfcc.verify(copy, sample=40).ok
+    assert repaired.ids == store.ids
+    assert raising(copy, list(store)) == []
+
+
+@pytest.mark.parametrize("column", ["id", "start", "hash", "source", "cmvn_group", "failed_id"])
+def test_a_repair_mends_what_a_check_says_it_will(store, copy, column):
+    for file in ("features/c/1/0", f"index-1/{column}/c/0"):
+        damaging.flip(copy / file, np.random.default_rng(3))
+    assert "--repair` redoes the damaged clips and mends the index" in str(distmfcc.verify(copy))
+    assert_repaired(store, copy)
+
+
+def test_only_a_sample_finds_that_two_shards_were_swapped(store, copy):
+    first, second = (copy / f"features/c/{number}/0" for number in (0, 1))
+    contents = first.read_bytes(), second.read_bytes()
+    second.write_bytes(contents[0])
+    first.write_bytes(contents[1])
+    assert distmfcc.verify(copy).ok
+    pairs = zip(store.ids, store, distmfcc.open(copy), strict=True)
+    wrong = [clip for clip, right, read in pairs if not np.array_equal(right, read)]
+    assert list(distmfcc.verify(copy, sample=40).damaged) == wrong != []
+    assert_repaired(store, copy)
+    assert not (copy / "features/differing.json").exists()
+
+
 def test_an_error_says_what_to_do(copy):
     (copy / "features/c/0/0").unlink()
     with pytest.raises(StoreError, match=r"it is missing\. `distmfcc verify .* --repair") as raised:

@@ -117,6 +117,7 @@ def test_an_index_that_makes_no_sense(copy, fault):
     found = distmfcc.verify(copy, sample=1)
     assert found.is_damaged
     assert fault in str(found)
+    assert "--repair cannot mend" in str(found)
 
 
 @pytest.mark.parametrize(
@@ -150,17 +151,27 @@ def test_a_failed_redo_and_spare_rows_are_no_damage(store, copy):
     assert distmfcc.verify(copy).ok
 
 
-def test_a_check_starts_again_if_an_update_deletes_its_index(copy, monkeypatch):
+@pytest.mark.parametrize("is_tidied", [False, True])
+def test_a_job_may_update_the_store_during_a_check(tmp_path, monkeypatch, is_tidied):
+    file = put(tmp_path / "in/a.wav", encode(speech(2000)))
+    store, scan, lines = run_job(file.parent, tmp_path / "out")[1], scrub.damaged_clips, []
+
     def update_first(*arguments):
         monkeypatch.undo()
-        (copy / "index-1").rename(copy / "index-2")
-        edit(copy / "zarr.json", "index-1", "index-2")
-        return check.CheckedIndex(*arguments)
+        file.write_bytes(encode(speech(3000)))
+        run_job(file.parent, store.path)
+        if is_tidied:
+            assert distmfcc.tidy(store.path).shards == 1
+        return scan(*arguments)
 
-    monkeypatch.setattr(check, "CheckedIndex", update_first)
-    lines = []
-    assert distmfcc.verify(copy, say=lines.append).ok
-    assert "A job has updated the store. Checking it again." in lines
+    monkeypatch.setattr(scrub, "damaged_clips", update_first)
+    assert distmfcc.verify(store.path, say=lines.append).ok
+    assert ("A job has updated the store. Checking it again." in lines) == is_tidied
+
+
+def test_the_index_must_know_where_its_rows_end(copy):
+    edit(copy / "index-1/zarr.json", '"rows": ', '"rows": -')
+    assert "rows outside" in str(distmfcc.verify(copy))
 
 
 def test_a_long_check_shows_its_progress(store, monkeypatch):

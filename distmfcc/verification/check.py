@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,8 +37,7 @@ def verify(
         try:
             attributes = finished_attributes(path)
         except Damage as damage:
-            found.faults.append(damage.within(path))
-            return found
+            return replace(found, faults=[damage.within(path)], can_be_repaired=False)
         # An update may delete what only an earlier index needs, and that would look like damage.
         try:
             differing = _check(found, attributes, now_and_then)
@@ -73,6 +73,7 @@ def _check(found: Verification, attributes: layout.Json, say: Say) -> list[int]:
 
         differing = check_sample(found, index, damaged, say)
     found.clips, found.faults = index.columns.count, index.faults
+    found.can_be_repaired = len(index.faults) == index.columns.damaged_chunks
     found.damaged = {
         index.columns.name_of(at): why for at, why in sorted((damaged | differing).items())
     }

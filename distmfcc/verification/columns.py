@@ -39,6 +39,8 @@ class CheckedColumns:
     def __init__(self, index: StorePath, required: set[str], dims: int | None) -> None:
         self._index = index
         self.faults: list[str] = []
+        self.damaged_chunks = 0
+        """The faults that a repair can mend."""
         self.lost: dict[str, list[tuple[slice, str]]] = {}
         """The entries of each column that cannot be read, and why."""
         self.columns: dict[str, Column] = {}
@@ -98,6 +100,7 @@ class CheckedColumns:
         for place, chunk in column.chunks():
             if isinstance(chunk, Damage):
                 self._lose(name, place, chunk)
+                self.damaged_chunks += 1
                 chunk = np.zeros(place.stop - place.start, "U1" if name == "id" else int)
             if name == "id":
                 ids.add(Packed.of(chunk.tolist()))

@@ -24,6 +24,7 @@ class Verification:
     recomputed: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)
     """The clips that were drawn and could not be compared, by reason."""
+    can_be_repaired: bool = True
     is_noted: bool = True
     """False if clips differ from their sources, and the store could not be told."""
 
@@ -51,17 +52,18 @@ class Verification:
             )
         for reason, count in self.passed_over.most_common():
             lines.append(f"  Passed over {plural(count, 'clip')}: {reason}")
-        if self.damaged:
-            lines.append("`distmfcc submit JOB --repair` redoes the damaged clips.")
+        if not self.can_be_repaired:
+            lines.append(
+                "--repair cannot mend metadata, or an index that makes no sense. Restore those "
+                "files from a copy, or make the store again with `distmfcc submit JOB --overwrite`."
+            )
+        elif self.is_damaged:
+            mends = " and mends the index" * bool(self.faults)
+            lines.append(f"`distmfcc submit JOB --repair` redoes the damaged clips{mends}.")
         if not self.is_noted:
             lines.append(
                 "It will not know of those that differ from their sources, since the store is "
                 "not writable. Run this again where it is."
-            )
-        if self.faults:
-            lines.append(
-                "If `distmfcc submit JOB --repair` cannot mend the index and metadata, restore "
-                "them from a copy, or make the store again with --overwrite."
             )
         return "\n".join(map(printable, lines))
 

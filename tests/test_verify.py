@@ -10,6 +10,8 @@ import pytest
 
 import distmfcc
 from distmfcc import JobError, StoreError
+from distmfcc.dsp.recipe import build_recipe
+from distmfcc.options import FeatureOptions
 from distmfcc.packed import Packed
 from distmfcc.remote import Url, failures
 from distmfcc.store import layout, scrub
@@ -21,6 +23,7 @@ from tests.encoding import ffmpeg
 from tests.servers import SECRET, ObjectStore, WebServer, error
 from tests.support import (
     ROOT,
+    as_float,
     encode,
     put,
     resampled,
@@ -392,6 +395,25 @@ def test_a_source_that_is_one_decibel_quieter_is_found(tmp_path, device, preset)
     file.write_bytes(encode(samples * 0.89, rate=8000))
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert list(distmfcc.verify(store.path, sample=1).damaged) == store.ids
+
+
+def test_a_long_clip_is_compared_in_parts(monkeypatch):
+    monkeypatch.setattr(tolerance, "_VALUES_AT_A_TIME", 40 * 100)
+    options, samples = FeatureOptions(), np.r_[speech(80_000), np.zeros(8000, np.int16)]
+    fresh, bands = (
+        distmfcc.extract(samples, 16_000, each, device="cpu")
+        for each in (options, tolerance.bands_of(options))
+    )
+    # Noise in the closing silence moves the mean, and so every frame.
+    samples = as_float(samples) + np.random.default_rng(0).normal(0, 1e-9, len(samples))
+    stored = distmfcc.extract(samples.astype(np.float32), 16_000, device="cpu")
+    assert np.abs(stored - fresh)[:100].max() > 1
+    recipe = build_recipe(options, 16_000)
+    assert tolerance.difference(recipe, stored, fresh, bands) is None
+    for frame in (100, 199, 250):
+        wrong = stored.copy()
+        wrong[frame] = stored[frame - 30]
+        assert tolerance.difference(recipe, wrong, fresh, bands).endswith(f"frame {frame}")
 
 
 @pytest.fixture

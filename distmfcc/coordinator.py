@@ -138,7 +138,7 @@ def _finish(order: Order, builder: StoreBuilder, tally: Tally, line: Line) -> Re
 
 def _gather_statistics(job: Job, index: Index, builder: StoreBuilder, line: Line) -> None:
     line.say("Refreshing the statistics, which reads the whole store")
-    statistics = Statistics(job.features, builder.grid.dims)
+    statistics = Statistics(job.features, builder.grid.dims, job.store.dtype)
     statistics.add_stored(job.output, index, line.check_not_cancelled)
     statistics.put_into(index, frozen=None)
 

@@ -110,16 +110,24 @@ class Extractor:
             if sums is not None and not np.isfinite(sums).all():
                 _refuse_bad_samples([kind.to_numpy(each) for each in arrays], is_list)
 
+        out = self._as_stored(out, kind, arrays, rate)
         if needs_sums and sums is not None:
-            total = moments.added_in_order(sums)
-            normaliser = moments.shift_and_scale_with_deltas(total, self._setup.features)
+            normaliser = self._normaliser_of(moments.added_in_order(sums))
         if normaliser:
             out -= kind.from_numpy(normaliser[0].copy())
             out *= kind.from_numpy(normaliser[1].copy())
-        if not is_list:
-            return out
+        return kind.split(out, self._frames_of(arrays, rate)) if is_list else out
+
+    def _frames_of(self, arrays: list[Any], rate: int) -> list[int]:
         lengths = np.array([each.shape[0] for each in arrays])
-        return kind.split(out, self._recipe.frames(lengths, np.array(rate)).tolist())
+        return list(self._recipe.frames(lengths, np.array(rate)).tolist())
+
+    def _as_stored(self, rows: Any, kind: Kind, arrays: list[Any], rate: int) -> Any:
+        """A store of float16 or uint8 replaces this and the next."""
+        return rows
+
+    def _normaliser_of(self, sums: moments.Sums) -> Normaliser:
+        return moments.shift_and_scale_with_deltas(sums, self._setup.features)
 
     def _stored_normaliser(self, speaker: str | None) -> Normaliser | None:
         scope = self._setup.features.cmvn_scope

@@ -35,7 +35,7 @@ class Tally:
         self._total_cost, self._cost_done = int(self._costs.sum()), 0
         self._parts: list[Columns] = []
         self._reasons: dict[int, str] = {}
-        self.statistics = Statistics(order.job.features, dims)
+        self.statistics = Statistics(order.job.features, dims, order.job.store.dtype)
         self.progress = Progress(total_clips=order.files.entry_count)
         self.start_clock()
 

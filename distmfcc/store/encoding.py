@@ -14,6 +14,8 @@ Stored = NDArray[Any]
 """Rows of the stored type."""
 Scaling = NDArray[np.float32]
 """(2, dims): offsets and scales."""
+Ranges = NDArray[np.float32]
+"""(clips or chunks, 2, dims): the `range_of` each."""
 
 SCALING_ROWS = 8
 
@@ -25,6 +27,16 @@ _NEGLIGIBLE = np.float32(2.0**-96)
 def lead_rows(dtype: str) -> int:
     """How many rows lie before each clip that has rows."""
     return SCALING_ROWS if dtype == "uint8" else 0
+
+
+def starts_of(frames: NDArray[np.int64], dtype: str) -> NDArray[np.int64]:
+    """The first row of features of each of some clips that lie back to back."""
+    return np.asarray(np.cumsum(frames + lead_rows(dtype) * (frames > 0)) - frames)
+
+
+def range_of(rows: Rows) -> Rows:
+    """(2, dims): each column's lowest value, and its highest."""
+    return np.stack([rows.min(axis=0, initial=np.inf), rows.max(axis=0, initial=-np.inf)])
 
 
 def scaling_of(lowest: Rows, highest: Rows) -> Scaling:
@@ -54,11 +66,11 @@ def encode(rows: Rows, dtype: str, scaling: Scaling | None = None) -> Stored:
     return levels.clip(0, _LARGEST_BYTE, out=levels).astype(np.uint8)
 
 
-def encode_clip(rows: Rows, dtype: str) -> Stored:
-    """With the rows that lie before it."""
+def encode_clip(rows: Rows, dtype: str, ends: Rows | None = None) -> Stored:
+    """With the rows that lie before it. `ends` is its range, if that is known."""
     if not (lead_rows(dtype) and len(rows)):
         return encode(rows, dtype)
-    scaling = scaling_of(rows.min(axis=0), rows.max(axis=0))
+    scaling = scaling_of(*(range_of(rows) if ends is None else ends))
     return np.concatenate([scaling_as_rows(scaling), encode(rows, dtype, scaling)])
 
 
@@ -70,3 +82,26 @@ def decode(stored: Stored, scaling: Scaling | None = None, out: Rows | None = No
         out *= scaling[1]
         out += scaling[0]
     return out
+
+
+def as_read(rows: Rows, dtype: str) -> Rows:
+    """What a store gives back for a whole clip."""
+    scaling = scaling_of(*range_of(rows)) if lead_rows(dtype) and len(rows) else None
+    return decode(encode(rows, dtype, scaling), scaling)
+
+
+def float16_steps(values: NDArray[np.floating]) -> Rows:
+    """The distance between the float16 numbers around each value."""
+    exponents = np.frexp(np.maximum(np.abs(values), np.finfo(np.float16).smallest_normal))[1]
+    return np.asarray(np.ldexp(np.float32(np.finfo(np.float16).eps / 2), exponents))
+
+
+def largest_errors(read: Rows, dtype: str) -> Rows:
+    """How far each value of a whole clip, as it was read, can lie from the one that was stored."""
+    if dtype == "float32" or not len(read):
+        return np.zeros_like(read)
+    if dtype == "float16":
+        return float16_steps(read) / 2
+    lowest, highest = ends = range_of(read)
+    rounding = 4 * np.finfo(np.float32).eps * np.abs(ends).max(axis=0) + 256 * _NEGLIGIBLE
+    return np.full_like(read, (highest - lowest) / (2 * _LARGEST_BYTE) + rounding)

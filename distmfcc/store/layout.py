@@ -29,7 +29,6 @@ SHARD = "0"
 LEASE = "lease"
 """Only in buckets, which have no empty folders."""
 
-FEATURE_DTYPE = np.dtype("<f4")
 CHECKSUM_BYTES = 4
 
 _CHUNK_BYTES = 80 << 10

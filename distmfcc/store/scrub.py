@@ -8,20 +8,18 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distmfcc.remote.threads import in_flight
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, making_sense_of, read_file
+from distmfcc.store.layout import Integers
 from distmfcc.store.rows import ROWS_MISSING, ShardReader, read_grid
 
 NOTES = "differing.json"
 """In `features`, since Zarr libraries look at nothing in an array's folder but its own keys."""
 
 _READ_BYTES = 4 << 20
-
-Integers = NDArray[np.int64]
 
 
 class _Wanted(NamedTuple):
@@ -48,7 +46,7 @@ def damaged_clips(
     After each shard, `on_progress` gets the bytes checked and those in all. It may raise, to stop.
     """
     grid, _ = read_grid(store)
-    row_bytes = grid.dims * layout.FEATURE_DTYPE.itemsize
+    (starts, lengths), row_bytes = grid.extents(starts, lengths), grid.row_bytes
     done, total = 0, int(lengths.sum()) * row_bytes
     found: dict[int, str] = {}
     for rows, causes in in_flight(

@@ -8,7 +8,7 @@ from distmfcc.dsp import moments
 from distmfcc.dsp.moments import Sums
 from distmfcc.options import FeatureOptions
 from distmfcc.packed import Packed
-from distmfcc.store import StorePath
+from distmfcc.store import StorePath, precision
 from distmfcc.store.index import Columns, Index, Summary, joined, taken
 from distmfcc.store.rows import RowReader
 
@@ -49,7 +49,8 @@ class _Totals:
 
 
 class Statistics:
-    def __init__(self, options: FeatureOptions, dims: int) -> None:
+    def __init__(self, options: FeatureOptions, dims: int, dtype: str) -> None:
+        self._dtype = dtype
         self._options, self._width = options, moments.sums_width(dims)
         self._total, self._by_speaker = _Totals(self._width), _Totals(self._width)
         self._speakers: dict[bytes, int] = {}
@@ -62,14 +63,14 @@ class Statistics:
             self._by_speaker.add(sums, rows)
 
     def add_stored(self, store: StorePath, index: Index, check: Callable[[], None]) -> None:
-        """Reads every row of the store. `check` may raise, to stop that."""
+        """Reads every row, as the store has rounded it. `check` may raise, to stop that."""
         reader, clips = RowReader(store), index.clips
         speakers = iter(clips.get("speaker", ()))
         for start, length in zip(clips["start"].tolist(), clips["length"].tolist(), strict=True):
             sums = np.zeros(self._width)
             for done in range(0, length, _ROWS_AT_A_TIME):
                 check()
-                rows = reader.read(start + done, min(_ROWS_AT_A_TIME, length - done))
+                rows = reader.read(start, min(_ROWS_AT_A_TIME, length - done), done)
                 sums = moments.added_in_order(moments.chunk_sums(rows), sums)
             self.add(sums[None], [next(speakers, b"")])
 
@@ -90,7 +91,7 @@ class Statistics:
                 name for name in dict.fromkeys(index.clips["speaker"]) if name in self._speakers
             ]
             sums = self._by_speaker.rounded()[[self._speakers[name] for name in names]]
-        shift, scale = moments.shift_and_scale_with_deltas(sums, self._options)
+        shift, scale = precision.shift_and_scale(sums, self._options, self._dtype)
         groups: Columns = {
             "cmvn_name": Packed.of(map(bytes.decode, names)),
             "cmvn_frames": sums[:, 0].astype(np.int64),

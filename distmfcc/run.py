@@ -46,8 +46,12 @@ class Run:
         self._line = line
         self._ended = threading.Event()
         self._outcome: Report | DistmfccError
-        _unreported.add(self)
-        threading.Thread(target=self._carry_out, args=(work,), daemon=True).start()
+        try:
+            threading.Thread(target=self._carry_out, args=(work,), daemon=True).start()
+            _unreported.add(self)
+        except KeyboardInterrupt:  # the caller never gets this run, so cannot cancel it
+            self.cancel()
+            raise
 
     def done(self) -> bool:
         return self._ended.is_set()

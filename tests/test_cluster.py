@@ -10,14 +10,16 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distmfcc
-from distmfcc import Job, JobError, order, plan
+from distmfcc import Job, JobError, crew, order, plan
 from distmfcc.children import usable_cores
 from distmfcc.cluster import remote
 from distmfcc.cluster.connect import connect
+from distmfcc.errors import WorkerBroken
 from distmfcc.hosted import HostProcess
 from distmfcc.job import ClusterOptions
 from distmfcc.resources import Share
 from distmfcc.sources.collector import ClipCollector
+from distmfcc.worker import Worker
 from tests.processes import LOOPBACK, eventually
 from tests.support import assert_holds, put, python_environment, run_job, run_python, write_corpus
 
@@ -156,6 +158,23 @@ def test_the_tasks_of_a_killed_worker_go_to_the_others(tmp_path, corpus, client,
     assert_holds(store, corpus)
     assert len(list(store.path.glob("features/c/*/0"))) == report.tasks_by_worker.total()
     client.wait_for_workers(2, timeout=60)
+
+
+def test_a_job_that_breaks_this_process_goes_on_in_a_cluster(tmp_path, corpus, monkeypatch):
+    def break_after_the_first(self, task):
+        if task.number:
+            raise WorkerBroken("an illegal address")
+        return run(self, task)
+
+    run, said = Worker.run, []
+    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    monkeypatch.setattr(Worker, "run", break_after_the_first)
+    monkeypatch.setitem(crew.TASKS_IN_FLIGHT, "cpu", 1)
+    settings = {"device": "cpu", "threads": len(usable_cores())}  # so that it starts one worker
+    job = Job(input=tmp_path / "audio", output=tmp_path / "out", cluster=settings)
+    distmfcc.submit(job, say=said.append).result(180)
+    assert [text.split()[0] for text in said] == ["Device:", "Going", "Device:", "Resuming:"]
+    assert_holds(distmfcc.open(job.output), corpus)
 
 
 def test_gpu_never_falls_back_on_a_joined_cluster(tmp_path, corpus):

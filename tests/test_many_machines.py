@@ -19,6 +19,8 @@ from distmfcc.cluster.backlog import Backlog
 from distmfcc.cluster.members import Member, Seat
 from distmfcc.cluster.registry import Presence
 from distmfcc.errors import WorkerBroken
+from distmfcc.remote import Url
+from distmfcc.sources.entries import Access
 from distmfcc.view import View
 from tests.crews import Rehearsal, Script, numbered_task
 from tests.processes import LOOPBACK
@@ -189,6 +191,25 @@ def test_a_view_tells_other_storage_at_the_same_paths(tmp_path, monkeypatch, cha
     taken.remove_mark()
     with suppress(FileNotFoundError):
         assert os.listdir(tmp_path / "stores") == []
+
+
+def test_a_view_tells_another_object_store(monkeypatch):
+    servers = pytest.importorskip("tests.servers")
+    with servers.ObjectStore().running() as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        bucket = server.new_bucket()
+        bucket.put("a.wav", b"aaaa")
+        bucket.put("out/zarr.json")
+        files = local_files([f"{bucket.url}/a.wav"], np.array([4]))
+        files.access[:] = Access.REMOTE
+        taken = View.take(files, Url(f"{bucket.url}/out"))
+        assert taken.difference() is None
+        bucket.client.delete_object(Bucket=bucket.name, Key="out/zarr.json")
+        assert "has another bucket at s3://" in taken.difference()
+        server.fault = lambda *_: servers.error(403, "AccessDenied")
+        assert f"does not see {bucket.url}/a.wav" in taken.difference()
+        assert "cannot reach s3://" in replace(taken, inputs={}).difference()
 
 
 def test_the_mark_of_a_killed_run_does_not_take_the_folder(tmp_path):

@@ -36,8 +36,9 @@ def assert_nothing_is_left(job, semaphores=()):
     assert not {entry.inode() for entry in os.scandir("/dev/shm")} & set(semaphores)
 
 
-def test_ctrl_c_twice_with_a_frozen_worker(job):
+def test_ctrl_c_twice_after_one_worker_has_died_and_the_next_has_frozen(job):
     client = job.start()
+    eventually(job.workers)[0].kill()  # as it starts, which must not make the job refused
     job.wait_until_at_gate()
     semaphores = semaphores_of(job)
     job.workers()[0].suspend()
@@ -45,9 +46,9 @@ def test_ctrl_c_twice_with_a_frozen_worker(job):
     threading.Timer(0.3, os.killpg, (client.pid, signal.SIGINT)).start()
     assert client.wait(30) == 130
     assert_nothing_is_left(job, semaphores)
-    assert client.communicate()[1].splitlines()[1:] == [
-        "Interrupted. Run the same command again to go on from here."
-    ]
+    *earlier, last = client.communicate()[1].splitlines()
+    assert all(line.startswith(("Device: ", "The worker ")) for line in earlier)
+    assert last == "Interrupted. Run the same command again to go on from here."
 
 
 def test_sigterm_while_the_cluster_starts(job):

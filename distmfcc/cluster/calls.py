@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from distributed import Client
+from distributed.protocol import to_serialize
 
 from distmfcc.cluster import registry, remote
 from distmfcc.cluster.registry import Presence
@@ -110,8 +111,10 @@ class Calls:
         requests, so that one silent worker would hold up the outcomes of the others.
         """
         key = f"shard-{task.number}-{uuid.uuid4().hex}"
-        if not await self._send(address, "distmfcc_deliver", key=key, task=pickle.dumps(task)):
+        pickled = to_serialize(memoryview(pickle.dumps(task, protocol=5)))  # sent with no copy
+        if not await self._send(address, "distmfcc_deliver", key=key, task=pickled):
             return None
+        del pickled
         # It is pinned to its worker, since the scheduler counts a seceded task as no load.
         future = self._client.submit(remote.run_task, self.run_id, key, key=key, workers=[address])
         try:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from distributed.metrics import time
 
 _ABANDONED_SECONDS = 120.0
-_QUESTIONS_PER_SECOND = 100
+_QUESTIONS_PER_SECOND = 20
+_LONGEST_LEASE_SECONDS = 10
 
 
 class Presence(NamedTuple):
@@ -39,7 +40,8 @@ class _Registry:
         """The seconds until a worker should ask again, or 0 if the run is over."""
         if run_id not in self._runs or not self._is_alive(*self._runs[run_id]):
             return 0
-        return max(1, len(self._scheduler.workers) / _QUESTIONS_PER_SECOND)
+        seconds = len(self._scheduler.workers) / _QUESTIONS_PER_SECOND
+        return min(max(1, seconds), _LONGEST_LEASE_SECONDS)
 
     def _is_alive(self, client_id: str, last_seen: float) -> bool:
         return client_id in self._scheduler.clients and time() < last_seen + _ABANDONED_SECONDS

@@ -7,9 +7,11 @@ returned: if they were raised, Dask would log a traceback.
 import asyncio
 import pickle
 import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dask.system import CPU_COUNT
 from distributed import get_worker, secede
@@ -24,6 +26,8 @@ from distmfcc.view import View
 
 if TYPE_CHECKING:
     from distmfcc.worker import Worker
+
+_Result = TypeVar("_Result")
 
 _VIEW_SECONDS = 120
 
@@ -46,8 +50,8 @@ class Survey:
 class _Post:
     """A run's place on a worker. Pickled tasks and outcomes wait here, by their Dask key."""
 
-    worker: "asyncio.Task[Worker]"
-    tasks: dict[str, bytes] = field(default_factory=dict)
+    worker: "asyncio.Future[Worker]"
+    tasks: dict[str, memoryview] = field(default_factory=dict)
     outcomes: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -57,10 +61,10 @@ _posts: dict[tuple[str, str], _Post] = {}
 
 async def survey(wanted_device: str, view: View | None, dask_worker: Any) -> Survey:
     wanted = "cpu" if wanted_device == "cpu" else "auto"
-    device, gpu_problem = await asyncio.to_thread(choose_device, wanted)
+    device, gpu_problem = await _in_thread(choose_device, wanted)
     try:
         async with asyncio.timeout(_VIEW_SECONDS):
-            other_view = await asyncio.to_thread(view.difference) if view else None
+            other_view = await _in_thread(view.difference) if view else None
     except TimeoutError:
         other_view = f"had no answer from the input or the output in {_VIEW_SECONDS} s. Check them."
     return Survey(
@@ -81,8 +85,7 @@ async def set_up(
     address = dask_worker.address
     if (run_id, address) not in _posts:
         dask_worker.handlers.update(distmfcc_deliver=_deliver, distmfcc_collect=_collect)
-        building = asyncio.to_thread(new_worker, job, device, share)
-        _posts[run_id, address] = _Post(asyncio.create_task(building))
+        _posts[run_id, address] = _Post(_in_thread(new_worker, job, device, share))
         dask_worker.loop.add_callback(_tear_down_when_abandoned, run_id, dask_worker)
     try:
         return (await _posts[run_id, address].worker).abilities
@@ -113,10 +116,18 @@ def run_task(run_id: str, key: str) -> None:
 async def tear_down(run_id: str, dask_worker: Any) -> None:
     if post := _posts.pop((run_id, dask_worker.address), None):
         with suppress(Exception):  # `set_up` has told of it
-            await asyncio.to_thread((await post.worker).close)
+            await _in_thread((await post.worker).close)
 
 
-def _deliver(address: str, run_id: str, key: str, task: bytes) -> bool:
+def _in_thread(function: Callable[..., _Result], *arguments: Any) -> asyncio.Future[_Result]:
+    """A new one, which has the cores that dask-cuda chose, and may hang with no harm to Dask."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return asyncio.wrap_future(future)
+
+
+def _deliver(address: str, run_id: str, key: str, task: memoryview) -> bool:
     if post := _posts.get((run_id, address)):
         post.tasks[key] = task
     return post is not None

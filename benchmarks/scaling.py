@@ -35,10 +35,10 @@ from distmfcc.dsp.recipe import build_recipe
 from distmfcc.errors import RunCancelled
 from distmfcc.job import Job
 from distmfcc.packed import Packed
-from distmfcc.plan import FILE_COST_BYTES, Task
+from distmfcc.plan import FILE_COST_BYTES, Plan, Task, divide
 from distmfcc.profiling import Effort
 from distmfcc.resources import Abilities
-from distmfcc.sources.clips import Clips, Files
+from distmfcc.sources.clips import Clips, Files, Positions
 from distmfcc.sources.listing import Listing
 from distmfcc.store.records import DoneRecord, record_path
 
@@ -56,6 +56,10 @@ class Case(NamedTuple):
     shards: int
     """For each worker."""
 
+    @property
+    def task_bytes(self) -> int:
+        return self.files * (_FILE_BYTES + FILE_COST_BYTES)
+
 
 CASES = {
     "cpu": Case("CPU", "cpu", 275, 2.0, 16),
@@ -68,7 +72,7 @@ class _Sleeper:
     """Its shards take their turns on one device, which goes on while Python waits for a core."""
 
     def __init__(self, case: Case, job: Job) -> None:
-        self.abilities = Abilities("simulated", 1, case.files * (_FILE_BYTES + FILE_COST_BYTES))
+        self.abilities = Abilities("simulated", 1, case.task_bytes)
         self._case, self._job = case, job
         self._lock, self._free_at = threading.Lock(), 0.0
 
@@ -79,24 +83,14 @@ class _Sleeper:
             end = self._free_at = max(self._free_at, time.monotonic()) + seconds
         path = record_path(self._job.output, task.plan_id, task.number)
         assert isinstance(path, Path)
-        model = path.parents[2] / f"record-of-{len(task.files)}"
-        if not model.exists():
-            self._record(task).write(model)
         time.sleep(max(0, end - time.monotonic()))
         path.parent.mkdir(exist_ok=True)
         with suppress(FileExistsError):
-            os.link(model, path)
+            os.link(path.parents[2] / f"record-of-{len(task.files)}", path)
         return Effort()
 
     def close(self) -> None:
         pass
-
-    def _record(self, task: Task) -> DoneRecord:
-        every, job = np.arange(len(task.files)), self._job
-        width = sums_width(build_recipe(job.features, job.audio.sample_rate).dims)
-        sums = np.random.default_rng(0).random((len(every), width))
-        lengths, samples = (np.full(len(every), each) for each in (_FILE_FRAMES, _FILE_SAMPLES))
-        return DoneRecord(every, every * _FILE_FRAMES, lengths, samples, sums, {}, task.entries())
 
 
 class _TimedCrew(DaskCrew):
@@ -130,6 +124,17 @@ def _listing(count: int) -> Listing:
     return Listing(clips, Counter(), ["folder"], {})
 
 
+def _write_records(job: Job, clips: Clips, parts: list[Positions], folder: Path) -> None:
+    """One for each size of task."""
+    width = sums_width(build_recipe(job.features, job.audio.sample_rate).dims)
+    for count, part in {len(part): part for part in parts}.items():
+        every, entries = np.arange(count), Plan("", clips, [part]).task(0).entries()
+        sums = np.random.default_rng(0).random((count, width))
+        lengths, samples = np.full(count, _FILE_FRAMES), np.full(count, _FILE_SAMPLES)
+        record = DoneRecord(every, every * _FILE_FRAMES, lengths, samples, sums, {}, entries)
+        record.write(folder / f"record-of-{count}")
+
+
 def _measure(name: str, workers: int, work: Path | None) -> str:
     case = CASES[name]
     with ExitStack() as stack:
@@ -151,6 +156,7 @@ def _measure(name: str, workers: int, work: Path | None) -> str:
         listing = _listing(workers * case.shards * case.files)
         with patch.object(orders, "list_input", return_value=listing):
             order = orders.accept(job, True, lambda device: None)
+        _write_records(job, listing.clips, divide(order.files, workers, case.task_bytes), folder)
         client = distributed.Client(scheduler_file=str(folder / "address"), set_as_default=False)
         stack.enter_context(client).wait_for_workers(workers, timeout=300)
         crew = _TimedCrew(order, client, is_own_cluster=False)

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from distributed import Client
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 
 from distmfcc.cluster import registry, remote
 from distmfcc.cluster.registry import Presence

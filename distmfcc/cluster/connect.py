@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from distmfcc.cluster import tls  # noqa: F401 (importing it is enough)
 from distmfcc.cluster.nursery import ENVIRONMENT
 from distmfcc.errors import JobError
 from distmfcc.job import ClusterOptions

@@ -8,7 +8,7 @@ from contextlib import suppress
 from distmfcc.cluster.nursery import DEVICE_VARIABLE
 from distmfcc.importing import without_collections
 
-_COMMON = ["distmfcc.cluster.remote", "distmfcc.worker"]
+_COMMON = ["distmfcc.cluster.remote", "distmfcc.cluster.tls", "distmfcc.worker"]
 _FOR_DEVICE = {
     "cpu": ["distmfcc.engines.cpu"],
     "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],

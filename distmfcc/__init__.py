@@ -12,6 +12,11 @@ from distmfcc.version import __version__
 
 if TYPE_CHECKING:
     from distmfcc.extraction import Extractor, extract
+    from distmfcc.inspection.plotting import plot
+    from distmfcc.inspection.result import Info
+    from distmfcc.inspection.summary import info
+    from distmfcc.integrations.exports.common import Exported
+    from distmfcc.integrations.exports.formats import export
     from distmfcc.job import Job
     from distmfcc.preview import Preview, plan_job
     from distmfcc.remote import Url
@@ -25,7 +30,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DistmfccError",
+    "Exported",
     "Extractor",
+    "Info",
     "Job",
     "JobError",
     "Preview",
@@ -38,9 +45,12 @@ __all__ = [
     "StoreError",
     "Verification",
     "__version__",
+    "export",
     "extract",
+    "info",
     "open",
     "plan_job",
+    "plot",
     "submit",
     "tidy",
     "verify",
@@ -48,10 +58,15 @@ __all__ = [
 ]
 
 _MODULES = {
+    "export": "integrations.exports.formats",
+    "Exported": "integrations.exports.common",
     "extract": "extraction",
     "Extractor": "extraction",
+    "info": "inspection.summary",
+    "Info": "inspection.result",
     "Job": "job",
     "plan_job": "preview",
+    "plot": "inspection.plotting",
     "Preview": "preview",
     "Progress": "report",
     "Report": "report",

@@ -8,20 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from distmfcc.errors import JobError, StoreError, as_user_error
+from distmfcc import store_commands
+from distmfcc.errors import JobError, as_user_error
 from distmfcc.importing import without_collections
+from distmfcc.statuses import INTERRUPTED, REFUSED, STOPPED_EARLY, TOO_MANY_FAILURES
 from distmfcc.version import __version__
 
 if TYPE_CHECKING:
     from distmfcc.display import Display
     from distmfcc.job import Job
 
-TOO_MANY_FAILURES = 1
-REFUSED = 2
-STOPPED_EARLY = 3
-INTERRUPTED = 130
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(store_commands.app)
 
 
 def _show_version(asked: bool) -> None:
@@ -141,56 +139,6 @@ def plan(
     typer.echo(found)
     too_many = found.failure_count > job.allow_failures
     raise typer.Exit(REFUSED if found.refusals else TOO_MANY_FAILURES * too_many)
-
-
-@app.command()
-def tidy(store: Annotated[str, typer.Argument(help="The folder or URL of a store.")]) -> None:
-    """Free the room of a store's earlier states. Stop the readers that have one open first."""
-    from distmfcc import tidying
-    from distmfcc.display import Display
-
-    try:
-        typer.echo(tidying.tidy(store))
-    except StoreError as error:
-        _fail(JobError(error), Display())
-    except Exception as error:
-        _fail(error, Display())
-
-
-@app.command()
-def verify(
-    store: Annotated[str, typer.Argument(metavar="STORE", help="A store's folder or URL.")],
-    sample: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Also recompute N random clips on the CPU.")
-    ] = 0,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON, which names every damaged clip.")
-    ] = False,
-) -> None:
-    """Check a store's checksums and index, and name the damaged clips.
-
-    Exit status: 0 sound, 1 damaged, 2 not a finished store, 3 it or its sources could not be read.
-    """
-    with without_collections():
-        from distmfcc.report import printable
-        from distmfcc.store.opening import NotAStore
-        from distmfcc.verification import check
-
-    def say(text: str) -> None:
-        with suppress(OSError):
-            typer.echo("\n".join(map(printable, text.split("\n"))), err=True)
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        found = check.verify(store, sample, say=say)
-    except Exception as error:
-        say(f"Error: {as_user_error(error)}")
-        raise typer.Exit(REFUSED if isinstance(error, NotAStore) else STOPPED_EARLY) from None
-    except KeyboardInterrupt:
-        raise typer.Exit(INTERRUPTED) from None
-    with suppress(OSError):
-        typer.echo(found.as_json() if as_json else found)
-    raise typer.Exit(0 if found.ok else 1 if found.is_damaged else STOPPED_EARLY)
 
 
 @app.command()

@@ -1,8 +1,10 @@
-"""Makes the import of large libraries quicker."""
+"""Imports large libraries quickly, and optional ones with a clear error."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from distmfcc.errors import JobError
 
 
 @contextmanager
@@ -15,3 +17,14 @@ def without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise JobError(
+            f"This needs {str(error.name).partition('.')[0]}, which is not installed. "
+            f"Run: pip install 'distmfcc[{extra}]'"
+        ) from error

@@ -1,17 +1,32 @@
 """What a run tells its user: progress on the way, and a report at the end."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from distmfcc.profiling import Profile
 from distmfcc.remote import Url
 from distmfcc.sources.search import describe_counts
 
 _CLIPS_SHOWN = 5
+
+_PARTICULARS = re.compile(
+    r"""(?P<TEXT> (?<!\w) b? (?: '(?:[^'\\]|\\.){0,300}' | "[^"]{0,300}" ) )
+    | (?P<PATH> (?<![^\s(]) (?:
+        (?: (?:\w+://|\.{0,2}/) [^:]{0,300}? | [^\s(]{1,300} )  # only a full path may have spaces
+            \.[a-zA-Z]\w{1,6} (?![\w/]|\.\w)
+        | (?:\w+://|\.{0,2}/) \S* [^\s.,:)]  # with no extension
+    ) )
+    | (?P<N> (?<!\w) (?<!HTTP\ ) (?: 0x[\da-fA-F]+ | -?\d+(?:[.,]\d+)* ) (?!\w) )
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -158,6 +173,30 @@ class Report:
         return "\n".join(map(printable, [*lines, f"Store: {self.output}"]))
 
 
+class FailureKind(NamedTuple):
+    """Failures whose reasons differ only in their paths, quotations and numbers."""
+
+    cause: str
+    clips: int
+    example_id: str
+    example_reason: str
+
+
+def kinds_of(failures: Iterable[tuple[str, str]]) -> list[FailureKind]:
+    """Of pairs of an id and a reason. The commonest comes first."""
+    cause_of = cache(_cause)
+    counts: Counter[str] = Counter()
+    examples: dict[str, tuple[str, str]] = {}
+    for failure in failures:
+        counts[cause := cause_of(failure[1])] += 1
+        examples.setdefault(cause, failure)
+    return [FailureKind(cause, count, *examples[cause]) for cause, count in counts.most_common()]
+
+
+def _cause(reason: str) -> str:
+    return _PARTICULARS.sub(lambda found: str(found.lastgroup), reason).partition(". ")[0]
+
+
 def _some_of(items: Iterable[str], full_list: str) -> list[str]:
     lines = [f"  {item}" for item in islice(items, _CLIPS_SHOWN + 1)]
     return lines[:_CLIPS_SHOWN] + [f"  ... {full_list} lists them all"] * (
@@ -176,3 +215,8 @@ def printable(text: str) -> str:
 
 def hours_text(hours: float) -> str:
     return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"
+
+
+def size_text(size: int) -> str:
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**power:,.{min(power, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -1,7 +1,6 @@
 """Follows done records, those of interrupted runs too, to know what is left and what is stored."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from distmfcc.errors import RunError
 from distmfcc.matching import Mask, Matcher
 from distmfcc.order import Order
 from distmfcc.plan import SAMPLE_FILES, costs
-from distmfcc.report import Progress, plural
+from distmfcc.report import Progress, kinds_of, plural
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.naming import has_variants, names_of_clips, variants_of
 from distmfcc.store.index import PLACE_COLUMNS, Columns
@@ -78,12 +77,12 @@ class Tally:
         failed = self.new_failures().tolist()
         if len(failed) < max(SAMPLE_FILES, self._job.allow_failures + 1):
             return
-        examples = {self._reasons[entry].partition(". ")[0]: entry for entry in reversed(failed)}
-        causes = Counter(self._reasons[entry].partition(". ")[0] for entry in failed)
-        lines = []
-        for cause, count in causes.most_common(_REASONS_SHOWN):
-            clip_id = self._listed.ids[self._listed.positions[examples[cause]]].decode()
-            lines.append(f"  {count:,} like {clip_id}: {self._reasons[examples[cause]]}")
+        ids = map(bytes.decode, self._listed.ids.take(self._listed.positions[failed]))
+        kinds = kinds_of(zip(ids, map(self._reasons.__getitem__, failed), strict=True))
+        lines = [
+            f"  {kind.clips:,} like {kind.example_id}: {kind.example_reason}"
+            for kind in kinds[:_REASONS_SHOWN]
+        ]
         raise RunError(
             f"All {plural(len(failed), 'clip')} tried so far have failed, from all over the input, "
             "so the job has stopped.\n" + "\n".join(lines) + "\nCorrect that, or raise "

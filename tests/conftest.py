@@ -14,6 +14,7 @@ from distmfcc.routes.decoder import Decoder
 from distmfcc.routes.pulse import Pulse
 from distmfcc.sources import fetch
 from tests.bench import Bench
+from tests.exporting import write_calls
 from tests.host.device import HostDevice
 from tests.support import ROOT, run_job
 
@@ -105,3 +106,11 @@ def recordings():
     if not folder.is_dir():
         pytest.skip("set DISTMFCC_TEST_AUDIO to a folder with librispeech/ and flac-testbench/")
     return folder
+
+
+@pytest.fixture(scope="session")
+def calls(tmp_path_factory):
+    """A store of segments, channels and speeds. It is shared, so never to be changed."""
+    folder = tmp_path_factory.mktemp("calls")
+    options = {"features": "lhotse-fbank", "audio": {"channel": "each", "speeds": [1.0, 0.8]}}
+    return run_job(write_calls(folder), folder / "calls.zarr", allow_failures=1, **options)[1]

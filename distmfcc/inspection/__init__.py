@@ -1,0 +1,1 @@
+"""`distmfcc info` and `distmfcc plot`. Only the pictures need matplotlib."""

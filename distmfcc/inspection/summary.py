@@ -1,0 +1,99 @@
+"""`distmfcc info`: what a store holds, from its index alone."""
+
+from typing import Any
+
+import numpy as np
+
+from distmfcc.inspection.durations import Durations
+from distmfcc.inspection.result import Info
+from distmfcc.inspection.sizes import file_sizes, sizes_of
+from distmfcc.options import FeatureOptions
+from distmfcc.presets import PRESETS
+from distmfcc.report import kinds_of, size_text
+from distmfcc.store import StorePath, layout
+from distmfcc.store.backend import backend_of
+from distmfcc.store.opening import NotAStore, finished_attributes, place_of
+from distmfcc.store.reader import Store
+from distmfcc.store.table import StoreLike, Table
+from distmfcc.validation import flattened
+
+
+def info(store: StoreLike) -> Info:
+    """Of a subset, the clips are its own, and all else is the whole store's.
+
+    Raises StoreError, which for an unfinished store says how far it is and how to go on.
+    """
+    try:
+        table = Table(store)
+    except NotAStore:
+        assert not isinstance(store, Store)
+        _explain_if_unfinished(place_of(store))
+        raise
+    store, rate = table.store, table.audio.sample_rate
+    lengths, samples = table.whole("length"), table.whole("samples")
+    attributes, sizes = finished_attributes(store.path), sizes_of(store.path, table.index)
+    preset, differences = nearest_preset(table.features)
+    return Info(
+        store=str(store.path),
+        state=store.state,
+        format_version=attributes["format_version"],
+        library_version=attributes["library_version"],
+        clips=len(store),
+        hours=int(samples.sum()) / rate / 3600,
+        frames=int(lengths.sum()),
+        without_frames=len(lengths) - int(np.count_nonzero(lengths)),
+        dims=store.dims,
+        dtype=store.dtype,
+        frame_shift=table.recipe.framing.hop / rate,
+        inputs=[
+            location
+            for each in table.index.attributes.get("inputs", [])
+            for location in each["locations"]
+        ],
+        speakers=_count_speakers(table) if "speaker" in table.labels else None,
+        columns=[name for name in table.labels if name != "speaker"],
+        preset=preset,
+        differences=differences,
+        options=store.options,
+        bytes=sizes.total,
+        earlier_states=sizes.earlier_states,
+        bytes_of_earlier_states=sizes.bytes_of_earlier_states,
+        has_unfinished_update=sizes.has_work,
+        durations=Durations.of(samples, rate) if len(samples) else None,
+        failures=kinds_of(store.failures.items()),
+    )
+
+
+def nearest_preset(features: FeatureOptions) -> tuple[str, dict[str, dict[str, Any]]]:
+    """And each option that differs, with its value in the `store` and in the `preset`."""
+    own = flattened(features.model_dump(mode="json"))
+    differences = {
+        name: {
+            option: {"store": own[option], "preset": value}
+            for option, value in flattened(preset.options.model_dump(mode="json")).items()
+            if own[option] != value
+        }
+        for name, preset in PRESETS.items()
+    }
+    return min(differences.items(), key=lambda each: len(each[1]))
+
+
+def _count_speakers(table: Table) -> int:
+    names: set[str] = set()
+    for block in table.blocks("speaker"):
+        names.update(block["speaker"].tolist())
+    return len(names - {""})
+
+
+def _explain_if_unfinished(store: StorePath) -> None:
+    attributes = layout.read_attributes(store)
+    if attributes is None or "index" in attributes:
+        return
+    of_input = f" of {', '.join(attributes['input'])}" if attributes.get("input") else ""
+    way_on = (
+        "A job is writing to it. Wait for that."
+        if backend_of(store).is_locked(store)
+        else "Its job has stopped. Run the same `distmfcc submit` again, and it goes on from there."
+    )
+    size = size_text(sum(file_sizes(store).values()))
+    raise NotAStore(f"{store} is not finished: it has {size} so far{of_input}. {way_on}")

@@ -1,0 +1,87 @@
+"""The index of a store or a subset, for those who go through all its clips once."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distmfcc.dsp.recipe import Recipe, build_recipe
+from distmfcc.options import AudioOptions, FeatureOptions
+from distmfcc.remote import Url
+from distmfcc.store import layout
+from distmfcc.store.damage import making_sense_of
+from distmfcc.store.reader import Store
+
+StoreLike = Store | str | os.PathLike[str] | Url
+Block = dict[str, NDArray[Any]]
+"""Some clips' entries in the index's arrays, and their `position` in the whole store."""
+
+_BLOCK_CLIPS = 1 << 14
+_BATCH_VALUES = 1 << 23
+_BATCH_CLIPS = 256
+
+
+class Table:
+    def __init__(self, store: StoreLike) -> None:
+        self.store = store if isinstance(store, Store) else Store(store)
+        self.index, chosen = self.store._index, self.store._chosen
+        self._chosen = None if chosen is None else chosen.positions.astype(np.int64)
+        with making_sense_of(self.store.path / layout.METADATA):
+            # An option that an older release lacked had its default.
+            self.features = FeatureOptions(**self.store.options["features"])
+            self.audio = AudioOptions(**self.store.options["audio"])
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return build_recipe(self.features, self.audio.sample_rate)
+
+    @property
+    def is_subset(self) -> bool:
+        return self._chosen is not None
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """The array of the speakers, and of each of the input's own columns."""
+        return ({"speaker": "speaker"} if "speaker" in self.index else {}) | self.index.carried
+
+    def whole(self, array: str) -> NDArray[Any]:
+        column = self.index.column(array)
+        return column.read_all() if self._chosen is None else column.take(self._chosen)
+
+    def blocks(self, *arrays: str) -> Iterator[Block]:
+        """With those of these arrays that the index has."""
+        arrays = tuple(filter(self.index.__contains__, arrays))
+        # Each block of a shuffled subset would otherwise read every chunk.
+        held = {} if self._chosen is None else {array: self.whole(array) for array in arrays}
+        for first in range(0, len(self.store), _BLOCK_CLIPS):
+            places = np.arange(first, min(first + _BLOCK_CLIPS, len(self.store)))
+            if self._chosen is None:
+                yield {"position": places} | {
+                    each: self.index.column(each).take(places) for each in arrays
+                }
+            else:
+                yield {"position": self._chosen[places]} | {k: v[places] for k, v in held.items()}
+
+    def clips(self, places: list[int]) -> Iterator[NDArray[np.float32]]:
+        """The features at these positions of `store`. From a bucket, many are fetched at once."""
+        if not isinstance(self.store.path, Url):
+            yield from map(self.store.read, places)
+            return
+        for group in self._batches(places):
+            features, lengths = self.store.batch(group)
+            yield from (padded[:length] for padded, length in zip(features, lengths, strict=True))
+
+    def _batches(self, places: list[int]) -> Iterator[list[int]]:
+        group: list[int] = []
+        longest = 0
+        for place, size in zip(places, self.store.lengths[places] * self.store.dims, strict=True):
+            longest = max(longest, size)
+            if group and (len(group) == _BATCH_CLIPS or len(group) * longest > _BATCH_VALUES):
+                yield group
+                group, longest = [], size
+            group.append(place)
+        if group:
+            yield group

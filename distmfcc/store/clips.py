@@ -15,8 +15,8 @@ from distmfcc.store.damage import Damage, making_sense_of
 from distmfcc.store.entries import Entries, Room
 from distmfcc.store.opening import PER_CLIP, column_names, index_attributes
 
-_ROOM_FOR_NUMBERS = 24 << 20
-_ROOM_FOR_TEXTS = 16 << 20
+_ROOM_FOR_NUMBERS = 16 << 20
+_ROOM_FOR_TEXTS = 8 << 20
 _MOST_IDS_ONE_BY_ONE = 256
 _GUESSES = 6
 

@@ -11,6 +11,7 @@ from distmfcc.store.clips import ClipIndex
 from distmfcc.store.damage import Damage
 from distmfcc.store.encoding import Rows
 from distmfcc.store.opening import CMVN_COLUMNS, is_normalised_on_reading
+from distmfcc.store.read_ahead import ReadAhead
 from distmfcc.store.rows import RowReader
 
 
@@ -27,6 +28,7 @@ class FeatureReader:
     def __init__(self, rows: RowReader, index: ClipIndex, options: layout.Json) -> None:
         self.grid, self._rows, self._index = rows.grid, rows, index
         self._starts, self._lengths = index.entries("start"), index.entries("length")
+        self._ahead = ReadAhead(index.folder.parent, self.grid)
         self.has_cmvn = is_normalised_on_reading(index.folder, options)
         if self.has_cmvn:
             self._groups, self._shifts, self._scales = map(index.entries, CMVN_COLUMNS)
@@ -57,9 +59,11 @@ class FeatureReader:
                 self._normalise(rows, positions[clip])
             features[clip, counts[clip] :] = pad
 
-        backend_of(self._index.folder).do_all(
-            read, sorted(range(len(positions)), key=starts.__getitem__)
+        by_place = sorted(range(len(positions)), key=starts.__getitem__)
+        self._ahead.announce(
+            (starts[clip] + frames[clip].start, counts[clip]) for clip in by_place if counts[clip]
         )
+        backend_of(self._index.folder).do_all(read, by_place)
         return Batch(features, np.array(counts, np.int64))
 
     def _normalise(self, rows: Rows, position: int) -> None:

@@ -240,6 +240,7 @@ class Store:
     def extractor(self, device: str = "auto") -> "Extractor":
         """The pipeline that made this store, for clips in memory."""
         from distmfcc.extraction import Extractor
+        from distmfcc.store.serving import RoundingExtractor
 
         statistics = {}
         if self._features.has_cmvn:
@@ -249,7 +250,10 @@ class Store:
             )
             groups = zip(*columns, strict=True)
             statistics = {name: (shift, scale) for name, frames, shift, scale in groups if frames}
-        return Extractor(self.options["features"], self._index.sample_rate, device, statistics)
+        setup = self.options["features"], self._index.sample_rate, device, statistics
+        return (
+            Extractor(*setup) if self.dtype == "float32" else RoundingExtractor(*setup, self.dtype)
+        )
 
     def _read_statistic(self, name: str) -> NDArray[np.float64]:
         if "statistics_frames" not in self._index.attributes:

@@ -1,0 +1,217 @@
+"""Random reads of 80-bin clips beside Lhotse's readers, and a store of 10 million clips.
+
+python -m benchmarks.reading SPEECH_FOLDER
+
+The readers take turns on one core, with their files in the page cache as they were written; the
+last rate is from the disk. Lhotse's stay open, and are called directly, with no manifest between.
+Those that keep features inside a manifest are left out.
+"""
+
+import argparse
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import distmfcc
+from benchmarks.corpus import evict
+from benchmarks.stores import (
+    FRAMES_PER_SECOND,
+    Clips,
+    clip_id,
+    speech_features,
+    write_large_store,
+    write_store,
+)
+
+_ROUNDS = 9
+_TURN_SECONDS = 0.06
+_BATCH_CLIPS = 32
+_CROP_FRAMES = 200
+_LHOTSE_FORMATS = {
+    "numpy_files": [],
+    "numpy_hdf5": ["h5py"],
+    "lilcom_chunky": ["lilcom"],
+    "lilcom_files": ["lilcom"],
+    "lilcom_hdf5": ["h5py", "lilcom"],
+    "chunked_lilcom_hdf5": ["h5py", "lilcom"],
+    "kaldiio": ["kaldi_native_io"],
+}
+
+
+@dataclass
+class Reader:
+    name: str
+    folder: Path
+    keys: list[Any]
+    read: Callable[..., Any]
+    """Of a key, and perhaps the start and the end of a crop."""
+    batch: Callable[[list[Any]], Any]
+
+
+def ours(work: Path, clips: Clips) -> Iterator[Reader]:
+    for dtype in ("float32", "float16", "uint8"):
+        store = write_store(work / dtype, clips, dtype)
+        yield Reader(dtype, work / dtype, list(range(len(store))), store.read, store.batch)
+        if dtype == "float32":
+            yield Reader("float32, by id", work / dtype, store.ids, store.read, store.batch)
+
+
+def lhotses(work: Path, clips: Clips) -> Iterator[Reader]:
+    from lhotse.features.io import get_reader, get_writer
+
+    def reader(name: str, folder: Path, keys: list[str], read: Callable[..., Any]) -> Reader:
+        return Reader(f"Lhotse's {name}", folder, keys, read, partial(_padded, read))
+
+    for name, needed in _LHOTSE_FORMATS.items():
+        if missing := [module for module in needed if not find_spec(module)]:
+            print(f"Lhotse's {name} is left out: it needs {missing[0]}.")
+            continue
+        (folder := work / name).mkdir()
+        with get_writer(name)(str(folder / "features")) as writer:
+            # lilcom rounds its input in place.
+            keys = [writer.write(key, rows.copy()) for key, rows in clips.items()]
+        yield reader(name, folder, keys, get_reader(name)(writer.storage_path).read)
+
+    if find_spec("kaldi_native_io"):  # Lhotse only writes compressed archives, but reads any
+        import kaldi_native_io
+
+        (folder := work / "ark").mkdir()
+        with kaldi_native_io.FloatMatrixWriter(f"ark,scp:{folder}/a.ark,{folder}/a.scp") as writer:
+            for key, rows in clips.items():
+                writer.write(key, rows)
+        read = get_reader("kaldiio")(f"{folder}/a.scp").read
+        yield reader("kaldiio, uncompressed", folder, list(clips), read)
+        places = [line.split(maxsplit=1)[1] for line in (folder / "a.scp").read_text().splitlines()]
+        reads = {place: get_reader("kaldiio")(place).read for place in places}
+        yield reader("kaldiio, by offset", folder, places, lambda at, *crop: reads[at](at, *crop))
+
+
+def _padded(read: Callable[..., Any], keys: list[Any]) -> Any:
+    clips = list(map(read, keys))
+    batch = np.empty((len(clips), max(map(len, clips)), clips[0].shape[1]), np.float32)
+    for padded, clip in zip(batch, clips, strict=True):
+        padded[: len(clip)], padded[len(clip) :] = clip, 0
+    return batch
+
+
+def _rates(reader: Reader, lengths: list[int], random: np.random.Generator) -> list[float]:
+    """Whole clips, crops, and clips in batches of like length, a CPU second."""
+    keys, by_length = reader.keys, np.argsort(lengths)
+    clips = random.permutation(len(keys)).tolist()
+    starts = [random.integers(max(1, lengths[clip] - _CROP_FRAMES)).item() for clip in clips]
+    firsts = random.integers(len(keys) - _BATCH_CLIPS, size=100)
+    crops = [
+        (keys[clip], at, at + _CROP_FRAMES)
+        for clip, at in zip(clips[::-1], starts[::-1], strict=True)
+    ]
+    batches = [([keys[clip] for clip in by_length[at:][:_BATCH_CLIPS]],) for at in firsts]
+    return [
+        _calls_a_second(reader.read, [(keys[clip],) for clip in clips], 16),
+        _calls_a_second(reader.read, crops, 16),
+        _calls_a_second(reader.batch, batches, 2) * _BATCH_CLIPS,
+    ]
+
+
+def _calls_a_second(call: Callable[..., Any], arguments: list[Any], at_a_time: int) -> float:
+    started, done = time.process_time(), 0
+    while done < len(arguments) and time.process_time() - started < _TURN_SECONDS:
+        for each in arguments[done : done + at_a_time]:
+            call(*each)
+            done += 1
+    return done / (time.process_time() - started)
+
+
+def _rate_from_disk(reader: Reader) -> float:
+    """Clips in random batches, a second of wall time."""
+    keys = [reader.keys[clip] for clip in np.random.default_rng(0).permutation(len(reader.keys))]
+    evict(list(map(str, _files(reader))))
+    started = time.perf_counter()
+    for first in range(0, count := len(keys) // 4 // _BATCH_CLIPS * _BATCH_CLIPS, _BATCH_CLIPS):
+        reader.batch(keys[first : first + _BATCH_CLIPS])
+    return count / (time.perf_counter() - started)
+
+
+def _files(reader: Reader) -> list[Path]:
+    return [path for path in reader.folder.rglob("*") if path.is_file()]
+
+
+def compare(work: Path, clips: Clips) -> None:
+    readers = [*ours(work, clips), *lhotses(work, clips)]
+    lengths, originals = list(map(len, clips.values())), list(clips.values())
+    hours = sum(lengths) / FRAMES_PER_SECOND / 3600
+    rounds: dict[str, list[list[float]]] = {reader.name: [] for reader in readers}
+    for seed in range(_ROUNDS):
+        for reader in readers:
+            rounds[reader.name].append(_rates(reader, lengths, np.random.default_rng(seed)))
+    rates = {
+        name: list(map(statistics.median, zip(*each, strict=True))) for name, each in rounds.items()
+    }
+
+    print(f"{len(clips):,} clips, {hours:.1f} hours. The median of {_ROUNDS} rounds.\n")
+    print(
+        f"| Reader | Clips/s | {_CROP_FRAMES}-frame crops/s | Clips/s in batches of {_BATCH_CLIPS} "
+        "| The same from the disk | MB an hour | Largest error |\n" + "| --- " * 7 + "|"
+    )
+    for reader in readers:
+        size = sum(path.stat().st_size for path in _files(reader))
+        pairs = zip(reader.keys[:200], originals, strict=False)
+        error = max(np.abs(reader.read(key) - rows).max() for key, rows in pairs)
+        speeds = " | ".join(
+            f"{rate:,.0f}" for rate in [*rates[reader.name], _rate_from_disk(reader)]
+        )
+        print(f"| {reader.name} | {speeds} | {size / hours / 1e6:.0f} | {error:.2g} |")
+    print()
+    for name, (rate, *_) in sorted(rates.items(), key=lambda item: -item[1][0]):
+        if name.startswith("Lhotse"):
+            print(f"float32 clips are read {rates['float32'][0] / rate:.2f}x as fast as by {name}.")
+
+
+def measure_large_store(work: Path, clips: Clips, count: int) -> None:
+    def report(label: str, *arguments: object) -> None:
+        print(f"{label}: ", end="", flush=True)
+        command = [sys.executable, "-m", "benchmarks.fresh_reader", *map(str, arguments)]
+        subprocess.run(command, check=True)
+
+    write_large_store(path := work / "large", clips, count)
+    print(f"\n{count:,} clips, with speaker CMVN")
+    report("The first clip by position", "first", path, count * 2 // 3)
+    report("The first clip by id", "first", path, clip_id(count // 3))
+    store, pickled = distmfcc.open(path), work / "pickle"
+    size = pickled.write_bytes(pickle.dumps(store))
+    report("A forked worker", "fork", pickled)
+    report(f"A spawned worker, from a pickle of {size:,} bytes", "spawn", pickled)
+    started = time.perf_counter()
+    subset = store.subset(min_seconds=2, max_seconds=16)
+    print(f"A subset of {len(subset):,} clips by duration: {time.perf_counter() - started:.1f} s")
+    size = pickled.write_bytes(pickle.dumps(subset))
+    report(f"Its spawned worker, from a pickle of {size:,} bytes", "spawn", pickled)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.reading", description=__doc__)
+    parser.add_argument("speech", type=Path, help="a folder of FLAC or WAV speech")
+    parser.add_argument("--hours", type=float, default=3, help="to compare on; 0 skips that")
+    parser.add_argument("--clips", type=int, default=10**7, help="in the large store; 0 skips it")
+    parser.add_argument("--work", type=Path, help="a folder with 3 GB free")
+    arguments = parser.parse_args()
+    clips = speech_features(arguments.speech, max(arguments.hours, 0.5))
+    with tempfile.TemporaryDirectory(dir=arguments.work) as work:
+        if arguments.hours:
+            compare(Path(work), clips)
+        if arguments.clips:
+            measure_large_store(Path(work), clips, arguments.clips)
+
+
+if __name__ == "__main__":
+    main()

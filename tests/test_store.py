@@ -19,7 +19,17 @@ from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.columns import id_hash
 from distmfcc.store.index import Index
 from distmfcc.store.writer import FeatureArray, Leases, RowWriter
-from tests.support import assert_same_bits, flip_a_bit, put, run_job, run_python, write_corpus
+from tests.support import (
+    ROOT,
+    assert_same_bits,
+    encode,
+    flip_a_bit,
+    put,
+    run_job,
+    run_python,
+    speech,
+    write_corpus,
+)
 
 # Anything that other readers would warn about is a fault in the layout.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -106,10 +116,14 @@ def test_reading_from_threads_and_other_processes(store):
 
 
 def test_reading_loads_neither_dask_nor_cupy(store):
-    code = "import distmfcc, sys; distmfcc.open(sys.argv[1])[0]; print(*sys.modules)"
+    code = (
+        "import distmfcc, sys; store = distmfcc.open(sys.argv[1]).subset(min_seconds=0.1); "
+        "store.batch([store.metadata(0)['id']]); repr(store); print(*sys.modules)"
+    )
     modules = set(run_python("-c", code, store.path).stdout.split())
     assert "distmfcc.store.reader" in modules
     assert not modules & {"dask", "distributed", "cupy", "tensorstore", "scipy", "pydantic"}
+    assert not modules & {"numba", "pyarrow", "zarr", "obstore", "botocore"}
 
 
 DAMAGE = {
@@ -208,3 +222,34 @@ def test_many_ids_some_with_the_same_hash(tmp_path):
     assert store.ids == zarr.open_array(tmp_path / "index-1/id")[:].tolist() == ids
     for position in (0, 1, 16_383, 16_384, 40_000, 40_001):
         assert store[ids[position]].item() == position
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/stores/*")), ids=lambda path: path.name)
+def test_stores_of_earlier_releases_give_all_that_they_have(path):
+    store = distmfcc.open(path)
+    subset = pickle.loads(pickle.dumps(store.subset(store.ids[::-1], min_seconds=0)))
+    features, lengths = subset.batch(store.ids, [2] * len(store), 5)
+    for position, clip in enumerate(store):
+        assert_same_bits(features[position, : lengths[position]], clip[2:7])
+        described = store.metadata(position)
+        assert (described["id"], described["frames"]) == (store.ids[position], len(clip))
+        assert described["speaker"] == (store.speakers and store.speakers[position])
+        assert described["source"] == (store.sources and store.sources[position])
+    assert f": {len(store)} clips, 0.00 hours, {store.dims} dims of " in repr(store)
+    if store.speakers is None:
+        with pytest.raises(ValueError, match="has no speakers"):
+            store.subset(speakers=["a"])
+
+
+def test_metadata_has_each_clips_times_channel_and_speed(tmp_path):
+    put(tmp_path / "a.wav", encode(np.column_stack([speech(8000)] * 2)))
+    rows = b"id,path,start,duration,channel,text\nx,a.wav,0.25,0.125,1,hi\ny,a.wav,0,,,\n"
+    audio = {"channel": "each", "speeds": [0.9, 1.0]}
+    store = run_job(put(tmp_path / "a.csv", rows), tmp_path / "out", audio=audio)[1]
+    names = "id", "start_seconds", "end_seconds", "channel", "speed", "columns"
+    assert [tuple(map(store.metadata(at).get, names)) for at in (0, 1, 3, 4)] == [
+        ("x_sp0.9", 0.25, 0.375, 1, 0.9, {"text": "hi"}),
+        ("x", 0.25, 0.375, 1, 1, {"text": "hi"}),
+        ("y_ch0", 0, None, 0, 1, {"text": ""}),
+        ("y_ch1_sp0.9", 0, None, 1, 0.9, {"text": ""}),
+    ]

@@ -52,10 +52,10 @@ def positions_below(count: int, values: Any) -> NDArray[np.integer[Any]]:
         if values and isinstance(values[0], bool | np.bool_):
             raise TypeError("`positions` takes no mask. Give it `numpy.flatnonzero(mask)`.")
         meaning = "`positions` takes whole numbers"
-        values = np.array([whole_number(value, meaning) for value in values], np.int64)
+        values = np.array([whole_number(value, meaning) for value in values], object)
     if len(values) and not 0 <= values.min() <= values.max() < count:
         raise no_such_clip(values.min() if values.min() < 0 else values.max(), count)
-    return np.asarray(values)
+    return np.asarray(values, np.uint32)
 
 
 def no_such_clip(position: int, count: int) -> IndexError:

@@ -1,6 +1,7 @@
 """A finished store, as a sequence of clips."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -65,7 +66,7 @@ class Store:
         """The `features`, `audio` and `store` options that made it, with every default."""
         self.state: str = state or attributes["index"]
         """The name of its index."""
-        if not self.state.removeprefix(layout.INDEX_PREFIX).isdecimal():
+        if not re.fullmatch(rf"{layout.INDEX_PREFIX}\d+", self.state):
             raise ValueError(f"{state!r} is not a state. The current one is {attributes['index']}.")
         rows = RowReader(self.path)
         self._index = ClipIndex(self.path / self.state, self.options)

@@ -190,8 +190,16 @@ def test_a_sticky_error_breaks_the_worker(tmp_path, host_device, run_on, monkeyp
     def fail(stream):
         raise RuntimeError("cudaErrorIllegalAddress")
 
+    def run_and_stop(*given):
+        """A crew would go on in another process."""
+        calls.append(given)
+        try:
+            return run(*given)
+        except WorkerBroken as error:
+            raise RunError(f"broken: {error}") from None
+
     run, calls = worker.Worker.run, []
-    monkeypatch.setattr(worker.Worker, "run", lambda *given: calls.append(given) or run(*given))
+    monkeypatch.setattr(worker.Worker, "run", run_and_stop)
     source = put(tmp_path / "a.wav", encode(speech(999), container))
     with monkeypatch.context() as patch:
         patch.setattr(HostStream, "wait", lambda stream: fail(stream) if calls else None)
@@ -199,7 +207,7 @@ def test_a_sticky_error_breaks_the_worker(tmp_path, host_device, run_on, monkeyp
             run_on(host_device, source, tmp_path / "out")
         calls.clear()
         patch.setattr(host_device, "lasting_fault", str)
-        with pytest.raises(WorkerBroken, match="no longer use its GPU: cudaErrorIllegalAddress"):
+        with pytest.raises(RunError, match=r"broken: .*its GPU: cudaErrorIllegalAddress"):
             run_on(host_device, source, tmp_path / "out")
     with pytest.raises(WorkerBroken):
         run(*calls[0])
@@ -223,14 +231,17 @@ def run_after_a_stray_write(*given):
         except RuntimeError:
             pass
     calls.append(given)
-    return run(*given)
+    try:
+        return run(*given)
+    except WorkerBroken as error:  # or the crew would go on in another process
+        raise distmfcc.RunError(str(error)) from None
 
 Worker.run = run_after_a_stray_write
 job = distmfcc.Job(input=sys.argv[1], output=sys.argv[2], cluster={"device": "gpu"})
 for work in (distmfcc.submit(job).result, lambda: run(*calls[0]), lambda: calls[0][0].close()):
     try:
         print(work())
-    except WorkerBroken as error:
+    except distmfcc.RunError as error:
         print(error)
 """
 

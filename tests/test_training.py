@@ -1,6 +1,7 @@
 """Items and crops, and with PyTorch the Dataset in real DataLoaders, and the example."""
 
 import copy
+import gc
 import itertools
 import pickle
 import re
@@ -8,6 +9,7 @@ import shutil
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 from distmfcc import JobError
@@ -44,7 +46,7 @@ def test_items_have_their_features_and_columns(store):
         "speaker": ["x", "z", "y"],
         "speaker_number": [2, 0, 3],
     }
-    assert ItemReader(store.path, "speaker_number").speakers == ["x", "y", "z"]
+    assert ItemReader(store.path, "speaker_number").speakers() == ["x", "y", "z"]
     with pytest.raises(IndexError):
         reader.read([3], ())
 
@@ -143,15 +145,23 @@ def test_a_loader_gives_each_clip_once(store, torch, ours, load, workers, start)
     assert sorted([*positions, EMPTY]) == list(range(CLIPS))
 
 
-@pytest.mark.parametrize("every", [1, 3])
+@pytest.mark.parametrize("every", [1, 7])
 def test_shared_memory_is_used_again_but_never_while_in_view(store, ours, load, every):
-    kept = []
+    def mapped():
+        gc.collect()
+        return {each.path for each in psutil.Process().memory_maps() if "/torch_" in each.path}
+
+    before, kept, addresses = mapped(), [], set()
     for step, batch in enumerate(load(ours.StoreDataset(store), 1, sampler=[*range(CLIPS)] * 2)):
         assert_is_from(store, batch)
+        addresses.add(batch["features"].data_ptr())
         if step % every == 0:
             kept.append((batch["id"][0], batch["features"][0, 1:].numpy()))
-    for clip_id, view in kept:
-        assert_same_bits(view, store[clip_id][1:])
+    assert all(np.array_equal(view, store[clip_id][1:]) for clip_id, view in kept)
+    assert every == 1 or len(addresses) < 40
+    assert mapped() - before
+    del batch, kept
+    assert not mapped() - before
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -46,12 +46,17 @@ class ItemReader:
         if speakers is not None and SPEAKER_NUMBER not in self._columns:
             self._columns.append(SPEAKER_NUMBER)
         self._check_columns()
-        self.speakers = self._name_speakers(speakers) if SPEAKER_NUMBER in self._columns else []
-        self._speaker_numbers = {name: number for number, name in enumerate(self.speakers)}
+        names = self._name_speakers(speakers) if SPEAKER_NUMBER in self._columns else []
+        # As arrays: every worker would come to have its own copy of a dict.
+        self._speakers = _as_bytes(names)
+        self._speaker_order = self._speakers.argsort()
         self._crop = None if crop_frames is None else whole_number("crop_frames", crop_frames, 1)
         if too_short not in ("repeat", "keep"):
             raise JobError(f"too_short: {too_short!r} is unknown. Choose 'repeat' or 'keep'.")
         self._repeats, self._seed = too_short == "repeat", whole_number("seed", seed)
+
+    def speakers(self) -> list[str]:
+        return [name.decode() for name in self._speakers.tolist()]
 
     def lengths(self) -> NDArray[np.int64]:
         """The frames of every item."""
@@ -90,7 +95,8 @@ class ItemReader:
 
     def _column(self, name: str, positions: list[int]) -> list[Any]:
         if name == SPEAKER_NUMBER:
-            return [self._speaker_numbers[each] for each in self._column("speaker", positions)]
+            names, order = _as_bytes(self._column("speaker", positions)), self._speaker_order
+            return list(order[self._speakers.searchsorted(names, sorter=order)].tolist())
         return self.store.values(name, positions)
 
     def _check_columns(self) -> None:
@@ -111,7 +117,7 @@ class ItemReader:
 
     def _name_speakers(self, given: Iterable[str] | None) -> list[str]:
         present = set(self.store.speaker_numbers()[0] if len(self.store) else ())
-        names = sorted(present - {""}) if given is None else list(given)
+        names = sorted(present - {""}) if given is None else list(map(str, given))
         if len(set(names)) < len(names):
             raise JobError("speakers: a name is there twice. Give each once, in a fixed order.")
         if others := sorted(present - set(names)):
@@ -121,6 +127,10 @@ class ItemReader:
                 "`store.subset(speakers=...)`, or add the name to `speakers`."
             )
         return names
+
+
+def _as_bytes(names: list[str]) -> NDArray[np.bytes_]:
+    return np.array([name.encode() for name in names], np.bytes_)
 
 
 def _repeat_short(

@@ -65,7 +65,7 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
         seed: int = 0,
     ) -> None:
         self._reader = ItemReader(store, columns, speakers, crop_frames, too_short, seed)
-        self.store, self.speakers = self._reader.store, self._reader.speakers
+        self.store = self._reader.store
         self._rank = rank_and_world_size()[0]
         # In shared memory, where workers that are already running see them change.
         self._epoch = self._visits = None
@@ -90,6 +90,11 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
             self._visits.share_memory_()
 
     @property
+    def speakers(self) -> list[str]:
+        """The name that each `speaker_number` stands for."""
+        return self._reader.speakers()
+
+    @property
     def lengths(self) -> NDArray[np.int64]:
         """The frames of each item."""
         return self._reader.lengths()
@@ -104,12 +109,13 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
         return _ReadTogether(*self._reader.read(positions, self._rounds(positions), allocate))
 
     def _rounds(self, positions: list[int]) -> Iterator[object]:
-        assert self._epoch is not None
-        assert self._visits is not None
+        """What tells one crop of a clip from the next."""
+        if self._epoch is None or self._visits is None:
+            return
         epoch, visits = self._epoch.item(), self._visits.numpy()
         for position in positions:
             if epoch == _NO_EPOCH:
-                visits[[position]] += 1
+                visits[[position]] += 1  # as an array, it wraps around in silence
                 yield f"visit {visits[position]} of rank {self._rank}"
             else:
                 yield epoch

@@ -156,7 +156,7 @@ def _measure(name: str, workers: int, work: Path | None) -> str:
         listing = _listing(workers * case.shards * case.files)
         with patch.object(orders, "list_input", return_value=listing):
             order = orders.accept(job, True, lambda device: None)
-        _write_records(job, listing.clips, divide(order.files, workers, case.task_bytes), folder)
+        _write_records(job, listing.clips, divide(order.files, workers, case.task_bytes)[0], folder)
         client = distributed.Client(scheduler_file=str(folder / "address"), set_as_default=False)
         stack.enter_context(client).wait_for_workers(workers, timeout=300)
         crew = _TimedCrew(order, client, is_own_cluster=False)

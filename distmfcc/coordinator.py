@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +11,7 @@ from distmfcc.dsp.recipe import build_recipe
 from distmfcc.job import Job
 from distmfcc.next_index import next_failures, next_index
 from distmfcc.order import Order
+from distmfcc.packed import Finder, Packed
 from distmfcc.plan import Plan, divide, new_plan_id
 from distmfcc.profiling import Effort, Profile
 from distmfcc.report import Progress, Report, plural
@@ -81,17 +82,19 @@ class _Shift:
             return
         job, listed = self.order.job, self.order.listing.clips
         largest_task = min(worker.task_bytes for worker in ready.workers)
-        parts = divide(listed.files.with_only(entries), len(ready.workers), largest_task)
+        files = listed.files.with_only(entries)
+        parts, sample = divide(files, len(ready.workers), largest_task)
         parts = [entries[part] for part in parts]
         plan = Plan(new_plan_id(self.basis), listed, parts, bool(job.features.dither_lsb))
-        is_sample_done = False
+        awaited = set(sample)
         for done in self.crew.run(map(plan.task, range(len(plan))), self.line):
             number = done.task.number
             self.tasks_by_worker[done.worker] += 1
             self.effort += done.effort
             self.tally.add(DoneRecord.read(record_path(job.output, plan.id, number)), parts[number])
             self.show(self.tally.progress)
-            if is_sample_done := is_sample_done or number == 0:
+            awaited.discard(number)
+            if sample and not awaited:
                 self.tally.check_something_works()
 
 
@@ -120,26 +123,32 @@ def _take_stock(order: Order, builder: StoreBuilder, line: Line) -> Tally:
 
 def _finish(order: Order, builder: StoreBuilder, tally: Tally, line: Line) -> Report:
     update, computed = order.update, tally.stored()
+    changes = update.changes(computed["position"])
     index, failures = update.earlier, next_failures(order, tally.reasons())
     if len(computed["position"]) or update.changes_index or failures != index.failures:
         index = next_index(order, computed, failures)
         if update.has_lost_statistics:
-            _gather_statistics(order.job, index, builder, line)
+            _gather_statistics(order.job, index, builder, line, changes.damaged if changes else [])
         elif update.earlier.statistics or not update.earlier.inputs:  # format 1 has none
             tally.statistics.put_into(index, frozen=update.earlier.statistics)
         builder.commit(index)
     else:
         builder.clean_up(index)
-    changes = update.changes(computed["position"])
     if changes and update.is_damaged.any() and not changes.damaged:
         scrub.forget_notes(order.job.output)
     return order.report(index, changes)
 
 
-def _gather_statistics(job: Job, index: Index, builder: StoreBuilder, line: Line) -> None:
+def _gather_statistics(
+    job: Job, index: Index, builder: StoreBuilder, line: Line, damaged: Sequence[str] = ()
+) -> None:
     line.say("Refreshing the statistics, which reads the whole store")
     statistics = Statistics(job.features, builder.grid.dims, job.store.dtype)
-    statistics.add_stored(job.output, index, line.check_not_cancelled)
+    lengths = index.clips["length"].copy()
+    if damaged:
+        lengths[Finder(index.clips["id"]).find(Packed.of(damaged))] = 0
+    readable = replace(index, clips=index.clips | {"length": lengths})
+    statistics.add_stored(job.output, readable, line.check_not_cancelled)
     statistics.put_into(index, frozen=None)
 
 

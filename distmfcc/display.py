@@ -1,16 +1,14 @@
 """Shows a run's progress: a bar on a terminal, and plain lines anywhere else."""
 
-import time
 from contextlib import suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from distmfcc.report import printable
+from distmfcc.report import printable, seldom
 from distmfcc.run import Run
 
 _REFRESH_SECONDS = 0.1
-_LINE_SECONDS = 10.0
 
 
 class _Console(Console):
@@ -45,11 +43,10 @@ class Display:
                 bar.update(task, completed=progress.fraction, description=str(progress))
 
     def _print_lines(self, run: Run) -> None:
-        next_line_at = 0.0
+        now_and_then = seldom(self.say, first_after=0)
         while not run.wait(_REFRESH_SECONDS):
             progress = run.progress
-            if 0 < progress.fraction < 1 and time.monotonic() >= next_line_at:
-                self.say(f"{progress.fraction:.0%}: {progress}")
-                next_line_at = time.monotonic() + _LINE_SECONDS
+            if 0 < progress.fraction < 1:
+                now_and_then(f"{progress.fraction:.0%}: {progress}")
         if run.progress.fraction == 1:
             self.say(f"100%: {run.progress}")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distmfcc.guards import Flags, find_input, locations_of, other_input, taken_ids
+from distmfcc.errors import JobError
+from distmfcc.guards import Flags, find_input, locations_of, other_input, resolved, taken_ids
 from distmfcc.job import Job
 from distmfcc.locations import may_be_file
-from distmfcc.matching import Mask, Matcher, agreement
+from distmfcc.matching import Mask, Match, Matcher, agreement
 from distmfcc.packed import Packed
 from distmfcc.report import Changes
 from distmfcc.sources.clips import Clips, Positions
@@ -17,7 +18,7 @@ from distmfcc.sources.entries import Access
 from distmfcc.sources.naming import ids_of_entries, names_of_clips, refuse_taken_ids
 from distmfcc.sources.origins import column_of
 from distmfcc.sources.segments import JOBS_CHANNEL
-from distmfcc.store.index import Failure, Index, Input
+from distmfcc.store.index import Columns, Failure, Index, Input
 from distmfcc.store.salvage import Salvage
 
 
@@ -42,11 +43,10 @@ class Update:
     is_due: Mask
     """Whether each listed entry is to be computed."""
     has_failed: Mask
-    """Whether it failed in an earlier run."""
+    """Whether it failed in an earlier run, or is bound to."""
 
     is_index_damaged: bool = False
     has_lost_statistics: bool = False
-    lost_clips: int = 0
 
     @classmethod
     def of_new_store(cls, job: Job, listed: Clips) -> "Update":
@@ -79,29 +79,27 @@ class Update:
             for mask in (self.is_gone, self.is_damaged)
         )
         pruned = int((self.is_pruned & ~is_replaced).sum())
-        return Changes(len(computed) - redone, redone, pruned, gone, damaged, self.lost_clips)
+        return Changes(len(computed) - redone, redone, pruned, gone, damaged, self.is_index_damaged)
 
 
 def find_update(
     job: Job, flags: Flags, listed: Clips, speakers: Packed | None, found: Salvage
 ) -> Update:
     """Raises JobError if the input does not belong in this store."""
-    earlier = found.index
-    matcher, clips, owners = Matcher(listed), earlier.clips, earlier.input_numbers
-    variants = clips.get("variant", owners[:0])
+    matcher, clips = Matcher(listed), found.index.clips
+    variants = clips.get("variant", clips["start"][:0])
     ids = ids_of_entries(clips["id"], job.audio, variants)
-    positions, has_same_source, is_unchanged = matcher.match(ids, clips)
-    stored = [each.locations for each in earlier.inputs]
-    own = find_input(job, stored, lambda at: (has_same_source | is_unchanged)[owners == at].any())
-    if own is None and not flags.append:
-        raise other_input(job, stored, is_finished=True)
-    own = len(stored) if own is None else own
-    is_listed, is_own = positions >= 0, owners == own
+    match = matcher.match(ids, clips)
+    earlier, own, locations = _settle_input(job, flags, found.index, match)
+    is_own = earlier.input_numbers == own
 
-    if len(clashes := np.flatnonzero(is_listed & ~is_own & ~has_same_source)):
-        source = clips["source"][clashes[0]] if "source" in clips else b""
-        raise taken_ids(job, len(clashes), clips["id"][clashes[0]], source)
-    if len(variants) and len(unlisted := np.flatnonzero(~is_listed)):
+    # A clip that another input has too is that one's to look after.
+    is_shared = (match.positions >= 0) & ~is_own
+    if len(clashes := np.flatnonzero(is_shared & ~match.has_same_source)):
+        raise _taken_clips(job, clips, clashes)
+    positions, is_unchanged = np.where(is_own, match.positions, -1), match.is_unchanged & is_own
+    is_listed = positions >= 0
+    if len(variants) and len(unlisted := np.flatnonzero(match.positions < 0)):
         was_split = column_of(clips | {"source": ids}, "source_channel")[unlisted] == JOBS_CHANNEL
         refuse_taken_ids(listed, job.audio, ids.take(unlisted), was_split)
     has_failed, others_failures = _earlier_failures(job, matcher, earlier, own)
@@ -120,10 +118,11 @@ def find_update(
         is_pruned[doubtful] = _are_surely_missing(listed, positions[doubtful])
 
     is_due = np.ones(len(listed), bool)
-    is_due[positions[is_unchanged | is_missing & ~is_pruned]] = False
+    has_failed[positions[is_missing]] = True  # once pruned it fails, and that is no news
+    is_due[match.positions[is_shared | is_unchanged | is_missing & ~is_pruned]] = False
     is_due[positions[is_damaged & is_unchanged]] = True
     inputs = earlier.inputs.copy()
-    inputs[own : own + 1] = [Input(locations_of(job), listed.fingerprint())]
+    inputs[own : own + 1] = [Input(locations, listed.fingerprint())]
     return Update(
         earlier=earlier,
         inputs=inputs,
@@ -138,8 +137,34 @@ def find_update(
         has_failed=has_failed,
         is_index_damaged=found.is_index_damaged,
         has_lost_statistics=found.has_lost_statistics,
-        lost_clips=found.lost_clips,
     )
+
+
+def _settle_input(
+    job: Job, flags: Flags, index: Index, match: Match
+) -> tuple[Index, int, list[str]]:
+    """The index, the number that the job's input has in it or will have, and its locations."""
+    stored, owners = [each.locations for each in index.inputs], index.input_numbers
+    locations = locations_of(job)
+    own = find_input(job, flags, stored, lambda number: match.of(owners == number))
+    if own is not None:
+        is_as_before = resolved(stored[own]) == resolved(locations)
+        return index, own, stored[own] if is_as_before else locations
+    if not flags.append:
+        raise other_input(job, stored, is_finished=True)
+    # A longer list takes the place of the inputs that are in it.
+    within = [at for at, each in enumerate(stored) if each and resolved(each) < resolved(locations)]
+    clashes = np.isin(owners, within) & (match.positions >= 0) & ~match.has_same_source
+    if clashes.any():
+        raise _taken_clips(job, index.clips, np.flatnonzero(clashes))
+    if within:
+        return index.with_merged_inputs(within), within[0], locations
+    return index, len(stored), locations
+
+
+def _taken_clips(job: Job, clips: Columns, clashes: Positions) -> JobError:
+    source = clips["source"][clashes[0]] if "source" in clips else b""
+    return taken_ids(job, len(clashes), clips["id"][clashes[0]], source)
 
 
 def _earlier_failures(

@@ -9,11 +9,13 @@ from pathlib import Path
 from distmfcc.errors import JobError
 from distmfcc.job import Job
 from distmfcc.locations import is_url, shown
+from distmfcc.matching import Match
 from distmfcc.report import plural
 from distmfcc.sources.clips import Files
 
 _PATTERN = re.compile(r"[*?\[{]|_OP_")
 _LOCATIONS_SHOWN = 3
+_SHARE_OF_SAME_CLIPS, _SHARE_IF_APPENDING = 0.5, 0.9
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,25 @@ def locations_of(job: Job) -> list[str]:
 
 
 def find_input(
-    job: Job, stored: Sequence[list[str]], shares_clips: Callable[[int], bool]
+    job: Job, flags: Flags, stored: Sequence[list[str]], match_of: Callable[[int], Match]
 ) -> int | None:
-    """Which of a store's inputs is the job's.
+    """Which of a store's inputs is the job's. `match_of` sets one's clips against the listing.
 
     One that has moved, or that an older release did not record, is known by its clips.
     """
     locations = locations_of(job)
     for number, each in enumerate(stored):
-        if _resolved(each) == _resolved(locations):
+        if resolved(each) == resolved(locations):
             return number
+    enough = _SHARE_IF_APPENDING if flags.append else _SHARE_OF_SAME_CLIPS
     for number, each in enumerate(stored):
-        if (not each or _has_moved(each, locations)) and shares_clips(number):
+        match = match_of(number)
+        is_there = match.is_unchanged & ~match.has_same_source  # and no longer where it was
+        if not each or _is_replaced_by(each, locations):
+            is_there = match.is_unchanged | match.has_same_source
+        elif not len(is_there) or len(locations) > len(each):
+            continue
+        if is_there.sum() >= enough * len(is_there):
             return number
     return None
 
@@ -77,23 +86,23 @@ def taken_ids(job: Job, count: int, example: bytes, source: bytes) -> JobError:
 
 def check_input_is_outside(job: Job, files: Files) -> None:
     """Before `--overwrite`."""
-    store = _resolved([str(job.output)]).pop() + "/"
+    store = resolved([str(job.output)]).pop() + "/"
     named = [str(each) for each in (*job.input, job.audio_root) if each]
     folders = {os.fsdecode(path.rpartition(b"/")[0]) for path in files.paths}
     for location in [*named, *sorted(folders)]:
-        if f"{_resolved([location]).pop()}/".startswith(store):
+        if f"{resolved([location]).pop()}/".startswith(store):
             raise JobError(
                 f"output: --overwrite would delete {job.output}, which holds the input "
                 f"{shown(location)}. Move the input out of it, or choose another output."
             )
 
 
-def _resolved(locations: list[str]) -> set[str]:
+def resolved(locations: list[str]) -> set[str]:
     return {each.rstrip("/") if is_url(each) else os.path.realpath(each) for each in locations}
 
 
-def _has_moved(old: list[str], new: list[str]) -> bool:
-    dropped = _resolved(old) - _resolved(new)
+def _is_replaced_by(old: list[str], new: list[str]) -> bool:
+    dropped = resolved(old) - resolved(new)
     return bool(dropped) and len(new) <= len(old) and not any(map(_may_exist, dropped))
 
 

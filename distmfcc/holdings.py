@@ -1,20 +1,20 @@
 """Finds out what a job's output holds already, and what the job is to do about it."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from distmfcc.errors import JobError
+import numpy as np
+
 from distmfcc.growth import Update, find_update
 from distmfcc.guards import Flags, check_input_is_outside, find_input, other_input
 from distmfcc.job import Job
-from distmfcc.matching import Matcher
+from distmfcc.matching import Match, Matcher
 from distmfcc.packed import Packed
+from distmfcc.report import seldom
 from distmfcc.sources.clips import Clips
 from distmfcc.store import LOCK, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.builder import basis_of
-from distmfcc.store.damage import Damage
 from distmfcc.store.destination import (
     Found,
     check_not_locked,
@@ -25,8 +25,6 @@ from distmfcc.store.destination import (
 from distmfcc.store.index import Index
 from distmfcc.store.records import earlier_records, record_names
 from distmfcc.store.salvage import Salvage, salvage
-
-_LINE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def examine(
     if flags.overwrite and attributes is not None:
         check_input_is_outside(job, listed.files)
     with refusing(job.output):
-        if found is Found.UNFINISHED and not _was_begun_by(job, attributes or {}, listed):
+        if found is Found.UNFINISHED and not _was_begun_by(job, flags, attributes or {}, listed):
             if not flags.overwrite:
                 raise other_input(job, [(attributes or {})["input"]], is_finished=False)
             found = Found.NOTHING
@@ -73,39 +71,26 @@ def examine(
     return Holdings(found, attributes, update, is_idle)
 
 
-def _was_begun_by(job: Job, attributes: layout.Json, listed: Clips) -> bool:
-    def shares_clips(_: int) -> bool:
-        """With no record, there is nothing to lose."""
+def _was_begun_by(job: Job, flags: Flags, attributes: layout.Json, listed: Clips) -> bool:
+    def match_of_records(_: int) -> Match:
         records = earlier_records(job.output, basis_of(job.stored_options(), attributes))
-        matcher, has_records = Matcher(listed), False
-        for _name, record in records:
-            has_records = True
-            if matcher.match(record.entries["id"], record.entries).is_unchanged.any():
-                return True
-        return not has_records
+        matcher, none = Matcher(listed), np.zeros(0, bool)
+        matches = [matcher.match(each.entries["id"], each.entries) for _, each in records]
+        return Match(*map(np.concatenate, zip((none, none, none), *matches, strict=True)))
 
-    return find_input(job, [attributes.get("input", [])], shares_clips) is not None
+    return find_input(job, flags, [attributes.get("input", [])], match_of_records) is not None
 
 
 def _read_index(job: Job, name: str, repairs: bool, say: Callable[[str], None]) -> Salvage:
     if not repairs:
         return Salvage(Index.read(job.output / name), [])
-    next_line_at = time.monotonic() + _LINE_SECONDS
+    now_and_then = seldom(say)
 
     def on_progress(done: int, total: int) -> None:
-        nonlocal next_line_at
-        if time.monotonic() > next_line_at:
-            say(f"Checked {done / total:.0%} of the store")
-            next_line_at = time.monotonic() + _LINE_SECONDS
+        now_and_then(f"Checked {done / total:.0%} of the store")
 
     say("Looking for damage, which reads the whole store")
-    try:
-        return salvage(job.output / name, on_progress)
-    except Damage as damage:
-        raise JobError(
-            f"output: {damage.path} is damaged: {damage.cause}. Without it, nothing can be "
-            "repaired. Restore it from a copy, or pass --overwrite to make the store again."
-        ) from damage
+    return salvage(job.output / name, on_progress)
 
 
 def _has_litter(job: Job, attributes: layout.Json) -> bool:

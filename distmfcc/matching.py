@@ -19,7 +19,7 @@ from distmfcc.store.index import taken
 
 Mask = NDArray[np.bool_]
 
-_PART_OF_FILE = ("source_offset", "source_start", "source_end", "source_channel")
+_PART_OF_FILE = ("source_offset", "source_start", "source_end", "source_channel", "source_query")
 
 
 class _File(IntEnum):
@@ -37,6 +37,9 @@ class Match(NamedTuple):
     """That entry is the same part of the same file, which may have been rewritten."""
     is_unchanged: Mask
     """It would give the same rows. The file may have moved."""
+
+    def of(self, clips: Mask) -> "Match":
+        return Match(self.positions[clips], self.has_same_source[clips], self.is_unchanged[clips])
 
 
 class Matcher:

@@ -51,7 +51,7 @@ def next_index(order: Order, computed: Columns, failures: dict[str, Failure]) ->
         in_order = np.lexsort((np.append(positions, _neighbours(update)[kept]), inputs))
         clips = taken(_joined_with_blanks(clips, len(positions), old, len(kept)), in_order)
         texts = taken(_joined_with_blanks(texts, len(positions), old_texts, len(kept)), in_order)
-    elif update.own_input:
+    elif len(update.inputs) > 1:
         clips["source_input"] = np.full(len(positions), update.own_input)
     index = Index(clips, update.inputs, failures)
     for name, values in texts.items():
@@ -76,10 +76,9 @@ def _neighbours(update: Update) -> Positions:
 
     So a clip whose source has gone keeps its place.
     """
-    is_own = update.earlier.input_numbers == update.own_input
-    positions = np.append(np.where(is_own, update.positions, -1), -1)
+    positions = np.append(update.positions, -1)
     last = np.maximum.accumulate(np.where(positions >= 0, np.arange(len(positions)), -1))
-    return np.where(is_own, positions[last[:-1]], -1)
+    return np.where(update.earlier.input_numbers == update.own_input, positions[last[:-1]], -1)
 
 
 def _joined_with_blanks(first: Columns, count: int, second: Columns, more: int) -> Columns:

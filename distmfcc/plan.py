@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ FILE_COST_BYTES = 16 << 10  # opening and checking a file takes as long as decod
 SAMPLE_FILES = 100
 """So many failures with no success show that the fault is the job's, and not that of some clips."""
 
+_FEWEST_DRAWS = 10
 _COMMAND_COST_BYTES = 512 << 10
 _LOSSY_COST = 4  # MP3 and Opus take at least so many times as long as FLAC of their size
 _MIN_TASK_BYTES = 8 << 20
@@ -45,7 +46,7 @@ class Plan:
     id: str
     listed: Clips
     parts: list[Positions]
-    """The entries of each task. Of many tasks, the first is a sample of the whole input."""
+    """The entries of each task."""
     needs_seeds: bool = False
 
     def __len__(self) -> int:
@@ -70,18 +71,30 @@ def new_plan_id(basis: str) -> str:
     return f"{basis}-{uuid.uuid4().hex}"
 
 
-def divide(files: Files, workers: int, largest_task: int) -> list[Positions]:
-    """The entries of each task. There must be some."""
+def divide(files: Files, workers: int, largest_task: int) -> tuple[list[Positions], range]:
+    """The entries of each task, and the early tasks that are a sample of the whole input, if any.
+
+    They follow each worker's first task, by which it sizes its buffers.
+    """
     cost = costs(files)
     total = int(cost.sum())
     size = min(largest_task, max(total // (workers * _TASKS_PER_WORKER), _MIN_TASK_BYTES))
     tasks = -(-total // (size * workers)) * workers
     bounds = files.bounds[_bounds_by(cost, files, tasks)].tolist()
-    is_sampled = np.zeros(files.entry_count, bool)
-    if len(bounds) > 3 and files.entry_count > 4 * SAMPLE_FILES:
-        is_sampled = _sample(files, size / total)
-    parts = [start + np.flatnonzero(~is_sampled[start:stop]) for start, stop in pairwise(bounds)]
-    return [part for part in (np.flatnonzero(is_sampled), *parts) if len(part)]
+    parts = [np.arange(start, stop) for start, stop in pairwise(bounds)]
+    if len(parts) <= workers + 1 or files.entry_count <= 4 * SAMPLE_FILES:
+        return parts, range(0)
+    runs, random = np.diff(files.bounds[files.untied_bounds()]), np.random.default_rng(0)
+    if (count := min(SAMPLE_FILES, len(runs) // len(parts))) >= _FEWEST_DRAWS:
+        is_drawn = np.repeat(_drawn(random, count, len(runs)), runs)
+        sample, parts = [np.flatnonzero(is_drawn)], [part[~is_drawn[part]] for part in parts]
+    else:  # a task has room for few files, so whole tasks are drawn
+        is_drawn = _drawn(random, min(_FEWEST_DRAWS, len(parts)), len(parts))
+        sample, parts = list(compress(parts, is_drawn)), list(compress(parts, ~is_drawn))
+    first, rest = (
+        [each for each in some if len(each)] for some in (parts[:workers], parts[workers:])
+    )
+    return first + sample + rest, range(len(first), len(first) + len(sample))
 
 
 def balanced_bounds(files: Files, parts: int) -> list[int]:
@@ -98,10 +111,7 @@ def _bounds_by(cost: NDArray[np.int64], files: Files, parts: int) -> list[int]:
     return sorted(set(cuts.tolist()))
 
 
-def _sample(files: Files, largest_share: float) -> NDArray[np.bool_]:
-    """Whether each entry is in it. Files that are read together stay together."""
-    lengths = np.diff(files.bounds[files.untied_bounds()])
-    count = max(1, min(SAMPLE_FILES, int(len(lengths) * largest_share)))
-    is_drawn = np.zeros(len(lengths), bool)
-    is_drawn[np.random.default_rng(0).choice(len(lengths), count, replace=False)] = True
-    return np.repeat(is_drawn, lengths)
+def _drawn(random: np.random.Generator, count: int, among: int) -> NDArray[np.bool_]:
+    is_drawn = np.zeros(among, bool)
+    is_drawn[random.choice(among, count, replace=False)] = True
+    return is_drawn

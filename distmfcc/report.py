@@ -1,8 +1,9 @@
 """What a run tells its user: progress on the way, and a report at the end."""
 
 import re
+import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
@@ -15,6 +16,7 @@ from distmfcc.remote import Url
 from distmfcc.sources.search import describe_counts
 
 _CLIPS_SHOWN = 5
+_LINE_SECONDS = 10.0
 
 _PARTICULARS = re.compile(
     r"""(?P<TEXT> (?<!\w) b? (?: '(?:[^'\\]|\\.){0,300}' | "[^"]{0,300}" ) )
@@ -71,8 +73,7 @@ class Changes:
     """The ids of those that stay, though their source has gone."""
     damaged: list[str]
     """The ids of those that a repair could not redo."""
-    lost: int
-    """Their part of the index was damaged. Those that the input has are among the added."""
+    mended_index: bool
 
     def counts(self) -> str:
         counts = {"added": self.added, "redone": self.redone, "pruned": self.pruned}
@@ -89,10 +90,10 @@ class Changes:
                 "place, or --prune if their source has gone"
             )
             lines += _some_of(self.damaged, "distmfcc verify STORE")
-        if self.lost:
+        if self.mended_index:
             lines.append(
-                f"Lost with a part of the index: {plural(self.lost, 'clip')}. Those of this input "
-                "were done again; if the store has other inputs, run their jobs too"
+                "The index was damaged. What it had lost of this input's clips is back, unless "
+                "their source has gone. If the store has other inputs, run their jobs too"
             )
         if self.redone or self.pruned:
             lines.append("Old rows stay for open readers, until `distmfcc tidy STORE`")
@@ -202,6 +203,19 @@ def _some_of(items: Iterable[str], full_list: str) -> list[str]:
     return lines[:_CLIPS_SHOWN] + [f"  ... {full_list} lists them all"] * (
         len(lines) > _CLIPS_SHOWN
     )
+
+
+def seldom(say: Callable[[str], None], first_after: float = 2.0) -> Callable[[str], None]:
+    """For progress: it passes on a line every ten seconds, and drops the others."""
+    next_line_at = time.monotonic() + first_after
+
+    def say_if_due(text: str) -> None:
+        nonlocal next_line_at
+        if time.monotonic() >= next_line_at:
+            say(text)
+            next_line_at = time.monotonic() + _LINE_SECONDS
+
+    return say_if_due
 
 
 def plural(count: int, noun: str) -> str:

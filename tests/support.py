@@ -89,7 +89,7 @@ def write_corpus(folder, clips, longest=30_000):
 def local_files(paths, sizes):
     count = len(sizes)
     access, offsets, is_tied = np.zeros(count, np.uint8), np.full(count, -1), np.zeros(count, bool)
-    return Files(Packed.of(paths), sizes, access, offsets, is_tied, np.arange(count + 1))
+    return Files(Packed.of(map(str, paths)), sizes, access, offsets, is_tied, np.arange(count + 1))
 
 
 def run_job(input, output, client=None, flags=(), **options):

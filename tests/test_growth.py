@@ -11,6 +11,8 @@ import zarr
 import distmfcc
 from distmfcc import Job, JobError, StoreError, extract
 from distmfcc.packed import Finder, Packed
+from distmfcc.sources.entries import Access
+from distmfcc.sources.origins import origins_of
 from distmfcc.store import columns, layout
 from tests.support import (
     RATE,
@@ -19,6 +21,7 @@ from tests.support import (
     encode,
     flip_a_bit,
     interrupt,
+    local_files,
     put,
     run_cli,
     run_job,
@@ -133,6 +136,28 @@ def test_open_readers_carry_on_until_the_store_is_tidied(audio, output):
     assert run_cli("tidy", audio).returncode == 2
 
 
+def test_pruning_many_files_that_a_manifest_still_names_does_not_stop_the_job(tmp_path, output):
+    names = [f"{number}.wav" for number in range(1200)]
+    for name in names:
+        put(tmp_path / name, encode(speech(600)))
+    table = put(tmp_path / "t.csv", "\n".join(["path", *names]).encode())
+    run_job(table, output)
+    for name in names[1:]:
+        (tmp_path / name).unlink()
+    report, store = run_job(table, output, flags=["prune"])
+    assert (store.ids, len(report.failures)) == (["0.wav"], 1199)
+
+
+def test_a_links_query_tells_files_apart_unless_it_signs():
+    links = [b"https://a/get?f=1", b"https://a/get?f=2", b"https://a/get?f=2&token=1"]
+    files = local_files([*map(bytes.decode, links), "https://a/get?f=2&token=2"], np.ones(4, int))
+    files.access[:] = Access.REMOTE
+    origins = origins_of(files, np.zeros(4, int), np.arange(4))
+    assert set(origins["source"]) == {b"https://a/get"}
+    first, second, signed, signed_anew = origins["source_query"]
+    assert first != second != signed == signed_anew
+
+
 def test_a_clip_that_changes_speaker_joins_that_speakers_statistics(tmp_path, output):
     for number, name in enumerate("ab"):
         put(tmp_path / f"{name}.wav", encode(speech(9000, 9000 * number)))
@@ -166,6 +191,7 @@ def test_a_damaged_clip_with_no_source_is_not_called_repaired(audio, output):
     layout.shard_path(output, 0).unlink()
     gone, _ = corpus.popitem()
     (audio / gone).unlink()
+    flip_a_bit(output / "index-1/mean/c/0", 2)
     report, _ = run_job(audio, output, flags=["repair"])
     assert (report.ok, report.changes.damaged, report.changes.redone) == (False, [gone], 2)
     report, store = run_job(audio, output, flags=["repair", "prune"])

@@ -13,6 +13,7 @@ from distmfcc.store import disk_lock, layout
 from tests.support import (
     assert_holds,
     encode,
+    flip_a_bit,
     interrupt,
     put,
     run_cli,
@@ -53,6 +54,7 @@ def test_an_input_may_move_or_be_reached_another_way(tmp_path, audio, other, out
     (tmp_path / "link").symlink_to(audio)
     make(tmp_path / "link", output)
     audio.rename(tmp_path / "moved")
+    audio.mkdir()  # as a mount point stays
     assert_refused("but this job reads", other, output)
     report, store = run_job(tmp_path / "moved", output)
     assert (report.hours_computed, store.sources[0]) == (0, str(tmp_path / "moved" / store.ids[0]))
@@ -87,6 +89,34 @@ def test_a_longer_list_of_inputs_takes_over_the_clips_that_it_shares(audio, othe
     report, store = run_job([audio, other], output, flags=["append"])
     assert report.decoded_on.total() == 1
     assert_holds(store, corpus | {"z.wav": speech(999)})
+    (audio / store.ids[0]).unlink()
+    assert run_job([other, audio], output)[0].changes.gone == store.ids[:1]
+
+
+@pytest.mark.parametrize("first_is_deleted", [False, True])
+def test_a_clip_that_two_inputs_share_stays_the_firsts(tmp_path, output, first_is_deleted):
+    for name in "abc":
+        put(tmp_path / f"{name}.wav", encode(speech(999)))
+    first = put(tmp_path / "1.csv", b"path,text\na.wav,A\nb.wav,B\n")
+    run_job(first, output)
+    if first_is_deleted:
+        first.unlink()
+    for rows in (b"path\nc.wav\na.wav\n", b"path\nc.wav\n"):
+        _, store = run_job(put(tmp_path / "2.csv", rows), output, flags=["append", "prune"])
+        assert (store.ids, store.columns["text"]) == (["a.wav", "b.wav", "c.wav"], ["A", "B", ""])
+    shutil.rmtree(layout.current_index(output) / "source_input")
+    assert_refused("source_input.* is damaged", tmp_path / "2.csv", output, flags=["prune"])
+    assert not distmfcc.verify(output).ok
+
+
+def test_after_a_repair_of_the_index_each_input_gets_its_text_back(tmp_path, output):
+    tables = [put(tmp_path / f"{n}.csv", f"id,path,text\n{n},a.wav,{n}".encode()) for n in "xy"]
+    put(tmp_path / "a.wav", encode(speech(999)))
+    for table in tables:
+        run_job(table, output, flags=["append"])
+    flip_a_bit(output / "index-2/text/c/0", 2)
+    assert "run their jobs too" in str(run_job(tables[0], output, flags=["repair"])[0])
+    assert run_job(tables[1], output)[1].columns["text"] == ["x", "y"]
 
 
 @pytest.mark.parametrize("content", [encode(speech(999, 50_000)), b""], ids=["stored", "failed"])

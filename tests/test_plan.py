@@ -21,22 +21,23 @@ def test_tasks_cover_every_clip_once_and_are_balanced_by_size(seed):
     random = np.random.default_rng(seed)
     count, workers = int(10 ** random.uniform(0, 5)), int(random.integers(1, 20))
     files = files_of(np.sort(random.lognormal(12, 1.5, count)))
-    parts = divide(files, workers, largest_task=256 * MIB)
+    parts, sample = divide(files, workers, largest_task=256 * MIB)
     assert np.sort(np.concatenate(parts)).tolist() == list(range(count))
     assert all(len(part) and (np.diff(part) > 0).all() for part in parts)
     cost = costs(files)
-    runs = parts[1:] or parts  # the first may be a sample
+    runs = [part for at, part in enumerate(parts) if len(sample) > 1 or at not in sample]
     assert max(cost[part].sum() for part in runs) <= cost.sum() / len(runs) + cost.max()
 
 
-def test_the_first_of_many_tasks_is_a_sample_of_the_whole_input():
-    sample = divide(files_of([1000] * 50_000), workers=2, largest_task=64 * MIB)[0]
-    assert len(sample) == 100
-    assert set(sample // 10_000) == set(range(5))
+@pytest.mark.parametrize(("size", "count", "tasks"), [(1000, 50_000, 1), (30 * MIB, 500, 10)])
+def test_early_tasks_are_a_sample_of_the_whole_input(size, count, tasks):
+    parts, sample = divide(files_of([size] * count), workers=2, largest_task=64 * MIB)
+    assert sample == range(2, 2 + tasks)
+    assert set(np.concatenate(parts[2 : 2 + tasks]) * 3 // count) == {0, 1, 2}
 
 
 def test_every_worker_gets_a_task_even_of_a_small_job():
-    assert len(divide(files_of([1000] * 30), workers=3, largest_task=64 * MIB)) == 3
+    assert len(divide(files_of([1000] * 30), workers=3, largest_task=64 * MIB)[0]) == 3
 
 
 def test_a_16_gb_card_takes_the_full_batch_size():

@@ -164,13 +164,14 @@ def test_a_job_in_which_everything_fails_stops_early_and_says_why(audio, output)
     assert len(run_job(audio, output, allow_failures=3000)[1].failures) == 3000
 
 
-def test_a_bad_start_or_known_failures_do_not_stop_a_job(audio, output):
+@pytest.mark.parametrize("bad", [250, 900])
+def test_a_bad_start_or_known_failures_do_not_stop_a_job(audio, output, bad):
     content = encode(speech(600))
-    for number in range(1000):
-        put(audio / f"{number:03}.wav", content if number >= 900 else b"")
+    for number in range(bad + 100):
+        put(audio / f"{number:03}.wav", content if number >= bad else b"")
     for _ in range(2):
         report, store = run_job(audio, output)
-        assert (len(store), len(report.failures)) == (100, 900)
+        assert (len(store), len(report.failures)) == (100, bad)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,10 +1,12 @@
 """The `source` columns of a store: where each clip came from, and in what state that was."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.locations import without_secrets
 from distmfcc.sources.clips import Files, Positions
 from distmfcc.sources.entries import UNKNOWN, WHOLE_FILE, Access
 from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END, Rounding, ends_of, new_segments
@@ -17,6 +19,7 @@ IF_ABSENT = {
     "source_mtime_ns": 0,
     "source_access": Access.LOCAL.value,
     "source_offset": WHOLE_FILE,
+    "source_query": 0,
     "source_start": 0.0,
     "source_end": TO_THE_END,
     "source_channel": JOBS_CHANNEL,
@@ -37,6 +40,8 @@ def origins_of(files: Files, mtimes_ns: NDArray[np.int64], entries: Positions) -
         columns["source_access"] = files.access[owners].astype(np.int64)
     if (files.offsets != WHOLE_FILE).any():
         columns["source_offset"] = files.offsets[owners]
+    if b"?" in files.paths.data and (files.access == Access.REMOTE).any():
+        columns["source_query"] = np.fromiter(map(_query_checksum, files.paths), np.int64)[owners]
     if files.segments is not None:
         columns["source_start"] = files.segments["start"][entries]
         columns["source_end"] = ends_of(files.segments)[entries]
@@ -44,6 +49,11 @@ def origins_of(files: Files, mtimes_ns: NDArray[np.int64], entries: Positions) -
         for name in ("channel", "rounding"):
             columns[f"source_{name}"] = files.segments[name][entries].astype(np.int64)
     return columns
+
+
+def _query_checksum(location: bytes) -> int:
+    """A store keeps no queries, but one may choose the file. One that signs it changes daily."""
+    return zlib.crc32(without_secrets(location).partition(b"?")[2]) if b"://" in location else 0
 
 
 def column_of(origins: Origins, name: str) -> NDArray[Any]:

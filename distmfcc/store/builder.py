@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from distmfcc.errors import RunError
+from distmfcc.errors import RunError, StoreError
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.durable import write_errors, write_files, write_json
@@ -114,10 +115,9 @@ class StoreBuilder:
         """Where the rows of this index and all earlier ones end."""
         if not layout.has_metadata(index):
             return 0
-        rows = layout.index_attributes(index).get("rows")
-        if rows is None:  # from before 0.5.0
-            rows = layout.read_json(self._store / layout.FEATURES / layout.METADATA)["shape"][0]
-        return int(rows)
+        with suppress(KeyError, StoreError):  # it is from before 0.5.0, or damaged
+            return int(layout.index_attributes(index)["rows"])
+        return int(layout.read_json(self._store / layout.FEATURES / layout.METADATA)["shape"][0])
 
     def _first_shard_after(self, rows: int) -> int:
         return -(-rows // self.grid.shard_rows)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,11 +78,12 @@ class Index:
             raise layout.unreadable(folder, error) from error
         carried = attributes.get("columns", {})
         needed = {"id", *PLACE_COLUMNS, "failed_id", "failed_reason", *carried.values()}
+        inputs = [Input(**each) for each in attributes.get("inputs", [])]
+        needed |= {"source_input"} if len(inputs) > 1 else set()
         for name in sorted(names | needed):
             column = Column(folder / name)
             values = values_of(name, column) if values_of else column.read_all()
             groups[column.dimension][name] = Packed.of(values) if values.dtype.hasobject else values
-        inputs = [Input(**each) for each in attributes.get("inputs", [])]
         inputs = inputs or [Input([], attributes.get("fingerprint", ""))]
         index = cls(groups["clip"], inputs, _failures(groups["failure"]), carried=carried)
         if (frames := attributes.get("statistics_frames")) is not None:
@@ -96,6 +97,19 @@ class Index:
     def input_numbers(self) -> NDArray[np.int64]:
         """Of each clip."""
         return np.broadcast_to(self.clips.get("source_input", 0), len(self))
+
+    def with_merged_inputs(self, numbers: list[int]) -> "Index":
+        """The first of these takes the clips and failures of the others."""
+        kept = [number for number in range(len(self.inputs)) if number not in numbers[1:]]
+        new = [kept.index(at if at in kept else numbers[0]) for at in range(len(self.inputs))]
+        return replace(
+            self,
+            clips=self.clips | {"source_input": np.array(new)[self.input_numbers]},
+            inputs=[self.inputs[number] for number in kept],
+            failures={
+                key: each._replace(input=new[each.input]) for key, each in self.failures.items()
+            },
+        )
 
     def texts(self) -> Columns:
         """The input's own columns and the speakers, by their own names."""
@@ -116,6 +130,7 @@ class Index:
         ranked.sort()
         inputs, failed = [each._asdict() for each in self.inputs], self.failures.values()
         attributes: layout.Json = {"inputs": inputs, "columns": self.carried, "rows": rows}
+        attributes["fingerprint"] = "".join(each.fingerprint for each in self.inputs)
         groups: dict[str, Columns] = {
             "clip": self.clips,
             "hash_rank": {

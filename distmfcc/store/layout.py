@@ -163,6 +163,11 @@ def verified(chunk: NDArray[np.uint8], path: StorePath) -> NDArray[np.uint8]:
 
 
 def damaged(path: StorePath, cause: object) -> StoreError:
+    if path.name == METADATA:
+        return StoreError(
+            f"{path} is damaged: {cause}. Restore it from a copy, or delete the store and make "
+            "it again."
+        )
     return StoreError(
         f"{path} is damaged: {cause}. `distmfcc verify STORE` names the damaged clips, and "
         "`distmfcc submit JOB --repair` redoes them."
@@ -175,6 +180,8 @@ def unreadable(path: StorePath, error: OSError) -> StoreError:
             f"{path} cannot be read: {error.strerror}. "
             "Check the URL, the credentials and the network."
         )
+    if isinstance(error, PermissionError):
+        return StoreError(f"{path} cannot be read: {error.strerror}. Check its permissions.")
     return damaged(path, error.strerror)
 
 

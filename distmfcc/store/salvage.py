@@ -22,12 +22,14 @@ class Salvage:
     """The positions of the clips whose rows must be redone."""
     is_index_damaged: bool = False
     has_lost_statistics: bool = False
-    lost_clips: int = 0
-    """That the index no longer knows. A listing that has them takes them for new."""
 
 
 def salvage(folder: StorePath, on_progress: Callable[[int, int], None]) -> Salvage:
-    """Reads all of an index and of its rows. Any other damaged value is left blank."""
+    """Reads all of an index and of its rows.
+
+    A clip whose id or place is damaged is left out, so a listing that has it takes it for new.
+    Any other damaged value is left blank.
+    """
     unsound: dict[str, NDArray[np.bool_]] = {}
     dimensions: set[str] = set()
 
@@ -40,6 +42,8 @@ def salvage(folder: StorePath, on_progress: Callable[[int, int], None]) -> Salva
 
     index = Index.read(folder, values_of)
     index.failures.pop("", None)
+    if unsound:  # so that each input's next run describes its clips anew
+        index.inputs = [each._replace(fingerprint="") for each in index.inputs]
     if has_lost_statistics := bool(dimensions & {"feature", "group"}):
         index.statistics = None
     is_lost = np.zeros(len(index), bool)
@@ -55,4 +59,4 @@ def salvage(folder: StorePath, on_progress: Callable[[int, int], None]) -> Salva
     store, starts, lengths = folder.parent, index.clips["start"], index.clips["length"]
     differing = np.flatnonzero(np.isin(starts, scrub.noted_starts(store)) & (lengths > 0))
     damaged = {*scrub.damaged_clips(store, starts, lengths, on_progress), *differing.tolist()}
-    return Salvage(index, sorted(damaged), bool(unsound), has_lost_statistics, int(is_lost.sum()))
+    return Salvage(index, sorted(damaged), bool(unsound), has_lost_statistics)

@@ -81,7 +81,7 @@ class Statistics:
         index.statistics = summary = Summary(
             int(sums[0, 0]), {"mean": mean, "variance": variance}, {}
         )
-        if frozen:
+        if frozen and frozen.frames:
             summary.frames, summary.features = frozen.frames, frozen.features
         if not self._options.is_normalised_on_reading:
             return

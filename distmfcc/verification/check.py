@@ -1,7 +1,6 @@
 """The steps of a check, in their order."""
 
 import os
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,13 +8,13 @@ import numpy as np
 
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.remote import Url
+from distmfcc.report import seldom
 from distmfcc.store import StorePath, layout, scrub
 from distmfcc.store.damage import Damage
 from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.verification.index import CheckedIndex
 from distmfcc.verification.result import Verification
 
-_FIRST_LINE_SECONDS, _LINE_SECONDS = 2.0, 10.0
 _MOST_TRIES = 5
 
 Say = Callable[[str], None]
@@ -31,7 +30,7 @@ def verify(
     """
     if not isinstance(sample, int | np.integer) or sample < 0:
         raise JobError(f"sample: {sample!r} is not a number of clips. Give 0 or more.")
-    path, now_and_then = place_of(store), _now_and_then(say)
+    path, now_and_then = place_of(store), seldom(say)
     for _ in range(_MOST_TRIES):
         found = Verification(path, int(sample))
         try:
@@ -91,15 +90,3 @@ def _note(store: StorePath, starts: list[int]) -> bool:
     except RunError:
         return False
     return True
-
-
-def _now_and_then(say: Say) -> Say:
-    next_line_at = time.monotonic() + _FIRST_LINE_SECONDS
-
-    def say_if_due(text: str) -> None:
-        nonlocal next_line_at
-        if time.monotonic() >= next_line_at:
-            say(text)
-            next_line_at = time.monotonic() + _LINE_SECONDS
-
-    return say_if_due

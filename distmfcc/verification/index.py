@@ -81,11 +81,13 @@ class CheckedIndex:
         """Returns where it says that its rows end. An update deletes the shards past that."""
         attributes = index_attributes(self.folder)
         self._required |= set(attributes.get("columns", {}).values())
+        self._required |= {"source_input"} if len(attributes.get("inputs", ())) > 1 else set()
         self._required |= {"mean", "variance"} if "statistics_frames" in attributes else set()
         with making_sense_of(self.folder / layout.METADATA):
             _check_is_group(self.folder / layout.METADATA)
             if not (
-                "fingerprint" in attributes or [Input(**each) for each in attributes["inputs"]]
+                [Input(**each) for each in attributes.get("inputs", ())]
+                or "fingerprint" in attributes
             ):
                 raise ValueError
             return operator.index(attributes.get("rows", rows))

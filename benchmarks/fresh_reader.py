@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 _ROUNDS = 3
-_READS = 15_000
+_READS = 9_000
 
 
 def first_clip(path: str, clip: str) -> None:

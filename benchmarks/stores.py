@@ -1,6 +1,5 @@
 """Stores shaped like LibriSpeech's, made in seconds from any folder of speech."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,7 @@ def write_store(path: Path, clips: Clips, dtype: str = "float32") -> distmfcc.St
     places = [writer.add(encoding.encode_clip(rows, dtype)) for rows in clips.values()]
     writer.finish()
     starts = np.array([place.start for place in places]) + builder.grid.lead_rows
-    builder.commit(_index(clips, starts, np.array(list(map(len, clips.values())))))
+    builder.commit(_index(Packed.of(clips), starts, np.array(list(map(len, clips.values())))))
     return distmfcc.open(path)
 
 
@@ -58,7 +57,7 @@ def write_large_store(path: Path, clips: Clips, count: int) -> None:
     for shard in range(1, lengths.sum() // grid.shard_rows + 1):
         (path / layout.SHARDS / str(shard)).symlink_to("0")
 
-    index = _index(map(clip_id, range(count)), lengths.cumsum() - lengths, lengths)
+    index = _index(_ids(count), lengths.cumsum() - lengths, lengths)
     groups = index.clips["cmvn_group"] = np.arange(count) // _CLIPS_PER_SPEAKER
     shape = groups[-1] + 1, grid.dims
     cmvn = {
@@ -70,6 +69,13 @@ def write_large_store(path: Path, clips: Clips, count: int) -> None:
     moments = {"mean": rows.mean(axis=0, dtype=float), "variance": rows.var(axis=0, dtype=float)}
     index.statistics = Summary(int(lengths.sum()), moments, cmvn)
     builder.commit(index)
+
+
+def _ids(count: int) -> Packed:
+    """`clip_id` of each, with one step for a speaker."""
+    endings = ["", *(clip_id(clip).removeprefix("0") + "\0" for clip in range(_CLIPS_PER_SPEAKER))]
+    speakers = map(str, range(count // _CLIPS_PER_SPEAKER + 1))
+    return Packed.from_data("".join(each.join(endings) for each in speakers).encode()).part(0, count)
 
 
 def _lengths(random: np.random.Generator, count: int) -> NDArray[np.int64]:
@@ -86,9 +92,9 @@ def _begin(path: Path, dtype: str, **features: Any) -> StoreBuilder:
     return builder
 
 
-def _index(ids: Iterable[str], starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Index:
+def _index(ids: Packed, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Index:
     samples = lengths * (RATE // FRAMES_PER_SECOND)
-    index = Index({"id": Packed.of(ids), "start": starts, "length": lengths, "samples": samples})
+    index = Index({"id": ids, "start": starts, "length": lengths, "samples": samples})
     speakers = range(len(index) // _CLIPS_PER_SPEAKER + 1)
     repeated = "".join(f"{speaker}\0" * _CLIPS_PER_SPEAKER for speaker in speakers)
     index.carry("speaker", Packed.from_data(repeated.encode()).part(0, len(index)))

@@ -75,7 +75,9 @@ def _ids(count: int) -> Packed:
     """`clip_id` of each, with one step for a speaker."""
     endings = ["", *(clip_id(clip).removeprefix("0") + "\0" for clip in range(_CLIPS_PER_SPEAKER))]
     speakers = map(str, range(count // _CLIPS_PER_SPEAKER + 1))
-    return Packed.from_data("".join(each.join(endings) for each in speakers).encode()).part(0, count)
+    return Packed.from_data("".join(each.join(endings) for each in speakers).encode()).part(
+        0, count
+    )
 
 
 def _lengths(random: np.random.Generator, count: int) -> NDArray[np.int64]:

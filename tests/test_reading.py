@@ -21,7 +21,7 @@ from distmfcc.store.columns import Column, encode_column
 from distmfcc.store.disk import Disk
 from distmfcc.store.entries import Entries, Room
 from distmfcc.store.index import Index, Summary
-from distmfcc.store.selection import Selection
+from distmfcc.store.selection import select
 from distmfcc.store.widening import widen
 from distmfcc.store.writer import FeatureArray, RowWriter
 from tests import damaging
@@ -318,9 +318,12 @@ def test_subsets(store):
 
 def test_a_large_subset_in_the_stores_order_pickles_small():
     positions = np.flatnonzero(np.random.default_rng(0).random(1_200_000) < 0.6)
-    pickled = pickle.dumps(Selection(positions))
+    pickled = pickle.dumps(select(positions))
     assert len(pickled) < 1_200_000 / 7
-    assert np.array_equal(pickle.loads(pickled).positions, positions)
+    loaded = pickle.loads(pickled)
+    assert np.array_equal(loaded.positions, positions)
+    for own in [*range(0, len(positions), 997), len(positions) - 1]:
+        assert (loaded[own], loaded.find(positions.item(own))) == (positions[own], own)
 
 
 MISTAKES = {

@@ -116,11 +116,15 @@ def test_reading_from_threads_and_other_processes(store):
 
 
 def test_reading_loads_neither_dask_nor_cupy(store):
+    """In a new process, and from a pickle, as a spawned worker reads."""
     code = (
-        "import distmfcc, sys; store = distmfcc.open(sys.argv[1]).subset(min_seconds=0.1); "
-        "store.batch([store.metadata(0)['id']]); repr(store); print(*sys.modules)"
+        "import pickle, sys; store = pickle.loads(bytes.fromhex(sys.argv[1])); repr(store); "
+        "print(store.batch([store.metadata(0)['id']]).features.tobytes().hex(), *sys.modules)"
     )
-    modules = set(run_python("-c", code, store.path).stdout.split())
+    pickled = pickle.dumps(store.subset(positions=[3, 4]))
+    features, *names = run_python("-c", code, pickled.hex()).stdout.split()
+    assert bytes.fromhex(features) == store[3].tobytes()
+    modules = set(names)
     assert "distmfcc.store.reader" in modules
     assert not modules & {"dask", "distributed", "cupy", "tensorstore", "scipy", "pydantic"}
     assert not modules & {"numba", "pyarrow", "zarr", "obstore", "botocore"}

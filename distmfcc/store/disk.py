@@ -31,9 +31,8 @@ class Disk:
             os.close(descriptor)
 
     def read_end(self, path: Path, size: int) -> bytes:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-            return file.read()
+        with open(path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, max(0, file.seek(0, os.SEEK_END) - size))
 
     def read_blocks(self, path: Path, offsets: list[int], size: int) -> Iterator[NDArray[np.uint8]]:
         buffer = np.empty(size, np.uint8)

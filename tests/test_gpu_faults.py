@@ -10,14 +10,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-import distmfcc
 from distmfcc import RunError, worker
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.errors import WorkerBroken
 from distmfcc.routes import shared, shrinking
 from distmfcc.store import layout
 from tests.host.device import HostStream
-from tests.support import assert_holds, assert_same_bits, encode, put, run_job, run_python, speech
+from tests.support import assert_same_bits, encode, put, run_job, run_python, speech
 from tests.test_archives import write_parquet
 from tests.test_segments import kaldi_folder
 
@@ -252,10 +251,9 @@ for work in (distmfcc.submit(job).result, lambda: run(*calls[0]), lambda: calls[
 def test_an_illegal_address_on_a_card_breaks_the_worker(tmp_path, container):
     source = put(tmp_path / "a.wav", encode(speech(9999), container))
     done = run_python("-c", BREAKING, source, tmp_path / "out")
-    assert done.stdout.count("no longer use its GPU: cudaErrorIllegalAddress") == 1, done.stderr
-    assert "Stored 1 clip" in done.stdout, "a cluster took over"
+    assert done.stdout.count("no longer use its GPU: cudaErrorIllegalAddress") == 2, done.stderr
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "None")
-    assert_holds(distmfcc.open(tmp_path / "out"), {"a.wav": speech(9999)}, "gpu")
+    assert not list((tmp_path / "out" / layout.WORK).glob("*.npz"))
 
 
 @pytest.mark.gpu

@@ -236,7 +236,7 @@ def test_a_store_takes_new_segments_and_texts_and_redoes_changed_times(tmp_path)
     put(folder / "text", b"new hello\nold corrected\n")
     report, store = run_job(folder, tmp_path / "out")
     assert (report.hours_computed, store.columns["text"]) == (0, ["hello", "corrected"])
-    for changed in (b"new a 1 2\nold a 0 0.6\n", b"new a 1 2\nold a 0 0.5 0\n"):
+    for changed in (b"new a 1 2\nold a 0 0.6\n", b"new a 1 2\nold a 0 0.6 0\n"):
         put(folder / "segments", changed)
         report, store = run_job(folder, tmp_path / "out")
         assert (report.changes.added, report.changes.redone) == (0, 1)

@@ -51,6 +51,7 @@ SampleRate = Annotated[int | None, typer.Option(help="The rate to resample to, i
 Format = Annotated[
     str | None, typer.Option(help="folder, kaldi, lhotse, nemo, csv, list, tar or parquet.")
 ]
+Dtype = Annotated[str | None, typer.Option(help="Of stored values: float32, float16 or uint8.")]
 Append = Annotated[bool, typer.Option("--append", help="Add this input to another input's store.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Delete the store and make it again.")]
 
@@ -64,6 +65,7 @@ def submit(
     device: Device = None,
     sample_rate: SampleRate = None,
     format: Format = None,
+    dtype: Dtype = None,
     scheduler: Annotated[
         str | None, typer.Option(help="The address of a running Dask cluster to join.")
     ] = None,
@@ -92,7 +94,7 @@ def submit(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's Ctrl-C
     run = None
     try:
-        job = _job(job_file, inputs, output, preset, device, sample_rate, format, scheduler)
+        job = _job(job_file, inputs, output, preset, device, sample_rate, format, dtype, scheduler)
         flags = {"append": append, "overwrite": overwrite, "prune": prune, "repair": repair}
         run = runs.submit(job, None, say=display.say, refresh_stats=refresh_stats, **flags)
         display.follow(run)
@@ -120,6 +122,7 @@ def plan(
     device: Device = None,
     sample_rate: SampleRate = None,
     format: Format = None,
+    dtype: Dtype = None,
     append: Append = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -132,7 +135,7 @@ def plan(
         from distmfcc.display import Display
 
     try:
-        job = _job(job_file, inputs, output, preset, device, sample_rate, format)
+        job = _job(job_file, inputs, output, preset, device, sample_rate, format, dtype)
         found = preview.plan_job(job, append=append, overwrite=overwrite)
     except Exception as error:
         _fail(error, Display())
@@ -178,6 +181,7 @@ def _job(
     device: str | None,
     sample_rate: int | None,
     format: str | None,
+    dtype: str | None,
     scheduler: str | None = None,
 ) -> "Job":
     from distmfcc.job import Job
@@ -191,6 +195,7 @@ def _job(
         features=preset,
         cluster=_given(device=device, scheduler=scheduler) or None,
         audio=_given(sample_rate=sample_rate) or None,
+        store=_given(dtype=dtype) or None,
     )
     return Job.from_yaml(job_file, **overrides) if job_file else Job(**overrides)
 

@@ -15,6 +15,8 @@ from distmfcc.locations import is_url, shown
 from distmfcc.options import AudioOptions, FeatureOptions
 from distmfcc.remote import Url
 from distmfcc.sources.documents import Format
+from distmfcc.store.encoding import Dtype
+from distmfcc.store.precision import check_options_fit
 from distmfcc.validation import Options, Place, did_you_mean, overlaid, problems, with_plain_keys
 
 Role = Literal["path", "audio", "id", "start", "end", "duration", "channel", "speaker", "text"]
@@ -25,8 +27,8 @@ _INPUT_SCHEMES = ("s3", "gs", "https", "http")
 class StoreOptions(Options):
     """How features are stored."""
 
-    dtype: Literal["float32"] = "float32"
-    """The type of the stored values."""
+    dtype: Dtype = "float32"
+    """The type of the stored values. `uint8` has an offset and a scale for each clip and column."""
 
 
 class ClusterOptions(Options):
@@ -121,7 +123,7 @@ class Job(Options):
         except ValidationError as error:
             raise InvalidJob(problems(error, Job)) from None
         try:
-            build_recipe(self.features, self.audio.sample_rate)
+            check_options_fit(build_recipe(self.features, self.audio.sample_rate), self.store.dtype)
         except JobError as error:
             place = tuple(str(error).partition(":")[0].split("."))
             raise InvalidJob([(place, str(error))]) from None

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.dsp.recipe import build_recipe
-from distmfcc.engines.base import FEATURE_BYTES
 from distmfcc.errors import JobError
 from distmfcc.growth import Update
 from distmfcc.guards import Flags
 from distmfcc.holdings import examine
 from distmfcc.job import Job, check_is_job
 from distmfcc.order import check_cluster, check_names, list_input
-from distmfcc.report import hours_text, plural, printable
+from distmfcc.report import hours_text, plural, printable, size_text
 from distmfcc.sources.entries import Access
 from distmfcc.sources.listing import Listing
 from distmfcc.sources.sample import Sample
@@ -27,6 +26,7 @@ from distmfcc.sources.segments import (
     ends_of,
 )
 from distmfcc.store.destination import Found
+from distmfcc.store.layout import Grid
 
 _INDEX_BYTES_PER_CLIP = 60
 _PROBLEMS_SHOWN = 10
@@ -63,7 +63,11 @@ class Preview:
     def __str__(self) -> str:
         about = "about " if self.headers_read < self.files else ""
         hours = "unknown" if self.hours is None else about + hours_text(self.hours)
-        size = "of unknown size" if self.store_bytes is None else _size_text(self.store_bytes)
+        size = (
+            "of unknown size"
+            if self.store_bytes is None
+            else f"about {size_text(self.store_bytes)}"
+        )
         lines = [
             f"Input:    {', '.join(self.input_formats)}",
             f"Clips:    {self.clips:,}, from {plural(self.files, 'recording')}",
@@ -145,10 +149,12 @@ def _totals(
     if np.isnan(total):
         return count, None, None
     recipe = build_recipe(job.features, job.audio.sample_rate)
-    rows = recipe.framing.count(round(total * recipe.sample_rate / max(count, 1))) * count
+    grid = Grid.for_dims(recipe.dims, job.store.dtype)
+    frames = recipe.framing.count(round(total * recipe.sample_rate / max(count, 1)))
+    rows = (frames + grid.lead_rows) * count
     texts = len(clips.ids.data) + sum(listing.column_bytes.values())
     per_clip = texts / len(clips) + len(files.paths.data) / len(files) + _INDEX_BYTES_PER_CLIP
-    return count, total / 3600, round(rows * recipe.dims * FEATURE_BYTES + count * per_clip)
+    return count, total / 3600, round(rows * grid.row_bytes + count * per_clip)
 
 
 def _check(job: Job, flags: Flags, listing: Listing) -> tuple[list[str], Update | None]:
@@ -174,8 +180,3 @@ def _shares(counts: Counter[str] | Counter[int], form: str) -> str:
     total = counts.total()
     parts = [f"{form.format(kind)} ({count / total:.1%})" for kind, count in counts.most_common()]
     return ", ".join(parts).replace(".0%", "%") or "unknown"
-
-
-def _size_text(size: int) -> str:
-    power = min((len(str(size)) - 1) // 3, 4)
-    return f"about {size / 1000**power:,.1f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -67,6 +67,7 @@ class Worker:
             stopping=threading.Event(),
             hang_seconds=job.cluster.hang_seconds,
             reads=ReadWatch(job.cluster.hang_seconds),
+            dtype=job.store.dtype,
         )
         self._routes = Routes(self._setting, engine, self._pools, self._limits.decoded_bytes)
         self._tasks_running = self._tasks_recording = 0

@@ -97,7 +97,7 @@ REFUSALS = [
     (BASE + "speaker_pattern: '(a'", "line 3: speaker_pattern: not a regular expression"),
     (BASE + "features: {mel: {vtln_warp: 1.1, low_hz: 300}}", "cut-offs, 100 and 7500 Hz"),
     (BASE + "features: {deltas: {order: 3, rule: savgol, reach_frames: 1}}", "a fit of order 3"),
-    (BASE + "store: {dtype: float16}", "store.dtype: should be 'float32'"),
+    (BASE + "store: {dtype: int8}", "store.dtype: should be 'float32', 'float16' or 'uint8'"),
     (BASE + "allow_failures: -1", "line 3: allow_failures: .*0, not '-1'"),
     (BASE + "features:\n  mel:\n    high_hz: 9000", "line 5: .*high_hz.*8000 or less"),
     (BASE + "features: {mel: {bands: 10}}", "need 13 mel bands"),

@@ -8,6 +8,7 @@ import pytest
 from distmfcc.dsp.geometry import FFT_SIZES
 from distmfcc.engines.gpu import decoding
 from distmfcc.engines.gpu.checksums import checksum_source
+from distmfcc.engines.gpu.encoding import encode_source
 from distmfcc.engines.gpu.features import features_source
 from distmfcc.engines.gpu.preparing import prepare_source
 from distmfcc.engines.gpu.rows import rows_source
@@ -50,8 +51,14 @@ def test_nvrtc_compiles_without_warnings(recipe, architecture):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize(
     "source",
-    [prepare_source(recipe_of({"dither_lsb": 1})), checksum_source(), decoding.decode_source()],
-    ids=["prepare", "checksum", "decode"],
+    [
+        prepare_source(recipe_of({"dither_lsb": 1})),
+        checksum_source(),
+        decoding.decode_source(),
+        encode_source(80),
+        encode_source(257),
+    ],
+    ids=["prepare", "checksum", "decode", "encode", "encode wide rows"],
 )
 def test_nvrtc_compiles_the_other_kernels_without_warnings_or_a_stack(source, architecture):
     log = compile_with_nvrtc(source, architecture)

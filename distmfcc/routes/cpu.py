@@ -6,12 +6,13 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 
-from distmfcc.engines.base import Engine, Want
+from distmfcc.engines.base import Want
 from distmfcc.forks import Lost
 from distmfcc.passing import Backoff
 from distmfcc.routes.decoder import Failed, Filled, Long, Lot, Step, Steps
 from distmfcc.routes.decoder_pool import DecoderPool
 from distmfcc.routes.decoder_process import CannotStart, DecoderProcess, cannot_start
+from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.long import LongRecording
 from distmfcc.routes.mishaps import Streak, reason_for_loss
 from distmfcc.routes.setting import Setting
@@ -26,9 +27,9 @@ _MOST_FALSE_STARTS = 5
 class CpuRoute:
     """Each calling thread borrows a decoder's process, and with it a batch."""
 
-    def __init__(self, setting: Setting, engine: Engine) -> None:
-        self._setting, self._engine = setting, engine
-        self.decoders = DecoderPool(setting, engine.pin)
+    def __init__(self, setting: Setting, encoder: Encoder) -> None:
+        self._setting, self._encoder, self._engine = setting, encoder, encoder.engine
+        self.decoders = DecoderPool(setting, encoder.engine.pin)
         self._streak = Streak()
 
     def run(self, shard: Shard, positions: Positions, is_shared: bool = True) -> None:
@@ -117,8 +118,8 @@ class CpuRoute:
     def _compute(self, shard: Shard, batch: Filled, entries: Positions) -> None:
         clips, sources = shard.at_all_speeds(batch.clips, entries)
         with shard.clock.timing("features"):
-            features = self._engine.compute(batch.data, clips, Want.ROWS_AND_SUMS)
-        shard.store(features, clips, sources)
+            encoded = self._encoder.compute(batch.data, clips)
+        shard.store(encoded, clips, sources)
 
     def _take_long(
         self, shard: Shard, long: Long, entry: int, steps: Steps, is_shared: bool
@@ -144,7 +145,7 @@ class CpuRoute:
             recording.keep(batch.piece, clips, rows)
 
         with closing(
-            LongRecording(shard, self._setting, self._engine, entry, long.shape)
+            LongRecording(shard, self._setting, self._encoder, entry, long.shape)
         ) as recording:
             draw = self._setting.helpers.map if is_shared else map
             deque(draw(raw_rows, pieces()), maxlen=0)

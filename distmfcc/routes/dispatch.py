@@ -16,6 +16,7 @@ from distmfcc.importing import without_collections
 from distmfcc.plan import costs
 from distmfcc.resources import Pools
 from distmfcc.routes.cpu import CpuRoute
+from distmfcc.routes.encoders import new_encoder
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
 from distmfcc.routes.shrinking import Shrinker
@@ -41,7 +42,8 @@ class Routes:
     def __init__(self, setting: Setting, engine: Engine, pools: Pools, decoded_bytes: int) -> None:
         self._setting, self._pools = setting, pools
         decoding = Capacity(decoded_bytes)
-        cpu = self._cpu = CpuRoute(replace(setting, capacity=decoding), engine)
+        encoder = new_encoder(engine, setting.recipe, setting.dtype)
+        cpu = self._cpu = CpuRoute(replace(setting, capacity=decoding), encoder)
         self._gpu: _Gpu | None = None
         self._fault: str | None = None
         self.mark: Marker = nullcontext
@@ -49,7 +51,7 @@ class Routes:
             with starting_gpu(), without_collections():
                 from distmfcc.routes import gpu  # it loads Numba
 
-                route = gpu.GpuRoute(setting, engine)
+                route = gpu.GpuRoute(setting, engine, encoder)
 
             def follow_capacity() -> None:
                 decoding.size = min(decoded_bytes, setting.capacity.size)

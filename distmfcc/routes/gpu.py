@@ -11,6 +11,7 @@ from distmfcc.audio import feed
 from distmfcc.audio.batch import runs_within
 from distmfcc.audio.encoded import EncodedBatch, slot_sizes, suit_the_gpu
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.gpu_batches import GpuBatches
 from distmfcc.routes.gpu_sections import take_in_sections
 from distmfcc.routes.setting import Setting
@@ -21,9 +22,9 @@ from distmfcc.sources.fetch import fetch
 
 
 class GpuRoute:
-    def __init__(self, setting: Setting, engine: GpuEngine) -> None:
+    def __init__(self, setting: Setting, engine: GpuEngine, encoder: Encoder) -> None:
         self._setting = setting
-        self._batches = GpuBatches(setting, engine)
+        self._batches = GpuBatches(setting, engine, encoder)
 
     def run(self, shard: Shard, positions: Positions) -> Positions:
         """Returns the files that have entries left. Of those fetched, the shard has the bytes."""

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from distmfcc.audio.batch import aligned, runs_within
 from distmfcc.audio.encoded import EncodedBatch, clips_per_file, decoded_sizes
-from distmfcc.engines.base import Features
 from distmfcc.engines.gpu.checksums import ChecksumKernel
 from distmfcc.engines.gpu.decoding import Decoded, DecodeKernels
 from distmfcc.engines.gpu.lane import Buffers, Lane
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.routes.cuts import by_channel, cut_out, work_of_cuts
+from distmfcc.routes.encoders import Encoded, Encoder
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
 from distmfcc.sources.clips import Positions
@@ -24,9 +24,9 @@ from distmfcc.sources.cuts import Cuts
 class GpuBatches:
     """Each calling thread reads into, and writes from, pinned buffers of its own."""
 
-    def __init__(self, setting: Setting, engine: GpuEngine) -> None:
+    def __init__(self, setting: Setting, engine: GpuEngine, encoder: Encoder) -> None:
         self.setting = setting
-        self.engine = engine
+        self.engine, self.encoder = engine, encoder
         self._decoder = DecodeKernels(engine.device)
         self._checksums = ChecksumKernel(engine.device)
         self._by_thread: dict[int, Buffers] = {}
@@ -80,10 +80,12 @@ class GpuBatches:
             channels, entries = cut_out(cuts, batch.files, decoded.clips, decoded.owners)
             clips, sources = shard.at_all_speeds(channels, entries)
             on_gpu, layout = self.engine.launch(lane, decoded.samples, clips)
-            rows, grid = self.buffer("rows", len(on_gpu)), shard.writer.array.grid
-            lane.stream.download(rows, on_gpu)
+            stored, ranges = self.encoder.launch(lane, on_gpu, layout, clips)
+            rows, grid = self.buffer("rows", len(stored)), shard.writer.array.grid
+            lane.stream.download(rows, stored)
             sums = self.engine.sums_of(lane, on_gpu, layout)
-            checksums = self._checksums.of_chunks(lane, on_gpu, grid.chunk_bytes)
+            checksums = self._checksums.of_chunks(lane, stored, grid.chunk_bytes)
+            ranges = None if ranges is None else ranges.copy()
         shard.decoded_on_gpu[sources] = True
-        features = Features(rows.view(np.float32).reshape(-1, grid.dims), sums)
-        shard.store(features, clips, sources, checksums)
+        encoded = Encoded(rows.view(grid.value_type).reshape(-1, grid.dims), sums, ranges)
+        shard.store(encoded, clips, sources, checksums)

@@ -177,7 +177,7 @@ def _take_long(
 
     shape = Shape(int(clips_per_file(channel, header.channels)), end - first, header.sample_rate)
     width, setting = header.channels * -(-header.depth // 8), batches.setting
-    with closing(LongRecording(shard, setting, batches.engine, entry, shape)) as long:
+    with closing(LongRecording(shard, setting, batches.encoder, entry, shape)) as long:
         setting.helpers.for_each(lambda pair: raw_rows(*pair), sections())
         long.finish()
     shard.decoded_on_gpu[entry] = True

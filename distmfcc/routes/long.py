@@ -7,29 +7,29 @@ Nothing is stored until all of it has been decoded.
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from distmfcc.audio.batch import CLIP_COLUMNS, Clips, rows_of
-from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, added_in_order, sums_width
-from distmfcc.engines.base import FEATURE_BYTES, Engine, Rows, work_of_a_row
+from distmfcc.engines.base import FEATURE_BYTES, Rows
 from distmfcc.passing import retried
+from distmfcc.routes.encoders import Encoder
+from distmfcc.routes.long_clip import LongClip, StoredClip
 from distmfcc.routes.pieces import Piece, Shape
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
 from distmfcc.store.durable import write_errors
-from distmfcc.store.writer import Place
 
 
 class LongRecording:
     """A route decodes each piece, computes `clips_of` it, and gives `keep` the raw rows."""
 
     def __init__(
-        self, shard: Shard, setting: Setting, engine: Engine, entry: int, shape: Shape
+        self, shard: Shard, setting: Setting, encoder: Encoder, entry: int, shape: Shape
     ) -> None:
-        self._shard, self._engine, (channels, samples, rate) = shard, engine, shape
+        self._shard, self._encoder, (channels, samples, rate) = shard, encoder, shape
         self._setting, self._recipe = setting, recipe = setting, setting.recipe
         whole = np.zeros(channels, CLIP_COLUMNS)
         whole["samples"], whole["rate"] = samples, rate
@@ -78,47 +78,19 @@ class LongRecording:
 
     def finish(self) -> None:
         """The entry counts as stored only once all its clips are."""
-        stored = [
-            retried(partial(self._store_clip, clip), self._shard.check)
-            for clip in range(len(self._clips))
-        ]
-        for clip, (place, sums) in enumerate(stored):
+
+        def store(clip: int) -> StoredClip:
+            raw_rows, peak = partial(self._raw_rows, clip), self._peaks[clip]
+            return LongClip(
+                self._shard, self._setting, self._encoder, raw_rows, self._frames[clip], peak
+            ).store()
+
+        clips = range(len(self._clips))
+        stored = [retried(partial(store, clip), self._shard.check) for clip in clips]
+        for clip, (place, sums, _) in enumerate(stored):
             self._shard.note(place, sums[None], self._clips[clip:][:1], self._sources[:1])
-
-    def _store_clip(self, clip: int) -> tuple[Place, Sums]:
-        """Under a new lease."""
-        recipe, array, frames = self._recipe, self._shard.writer.array, self._frames[clip]
-        shard_rows, peak = array.grid.shard_rows, self._peaks[clip]
-        margin = _whole_chunks(recipe.context) + CHUNK_FRAMES if recipe.context else 0
-        step = _whole_chunks(self._setting.capacity.work // work_of_a_row(recipe) + 1)
-        step = min(max(step, margin), shard_rows)
-
-        def sum_static_rows(first: int) -> Sums:
-            raw = self._raw_rows(clip, first, first + step)
-            with self._shard.clock.timing("features"):
-                return self._engine.static_sums(raw, peak)
-
-        def write_shard(start: int) -> Sums:
-            end = min(start + shard_rows, frames)
-            out, sums = np.empty((end - start, recipe.dims), np.float32), []
-            for first in range(start, end, step):
-                skipped, count = min(first, margin), min(step, end - first)
-                raw = self._raw_rows(clip, first - skipped, first + count + margin)
-                with self._shard.clock.timing("features"):
-                    rows, chunks = self._engine.finish(raw, peak, static_sums)
-                out[first - start :][:count] = rows[skipped:][:count]
-                sums.append(chunks[skipped // CHUNK_FRAMES :][: -(-count // CHUNK_FRAMES)])
-            self._shard.check()
-            with self._shard.clock.timing("write"):
-                array.write(place.start + start, out)
-            return np.concatenate(sums)
-
-        helpers, needs_sums = self._setting.helpers, recipe.cmvn_scope == "utterance"
-        steps = range(0, frames if needs_sums else 0, step)
-        static_sums = _total(helpers.map(sum_static_rows, steps), recipe.static_dims)
-        place = Place(array.lease(frames) if frames else 0)
-        sums = _total(helpers.map(write_shard, range(0, frames, shard_rows)), recipe.dims)
-        return place, sums
+        if ranges := [each.range for each in stored if each.range is not None]:
+            self._shard.fail_misfits(np.stack(ranges), self._sources)
 
     def _raw_rows(self, clip: int, first: int, end: int) -> Rows:
         self._shard.check()
@@ -136,14 +108,3 @@ class LongRecording:
                 count = call(self._spill.fileno(), [left], offset)
                 assert count > 0
                 left, offset = left[count:], offset + count
-
-
-def _whole_chunks(frames: int) -> int:
-    return -(-frames // CHUNK_FRAMES) * CHUNK_FRAMES
-
-
-def _total(runs_of_chunks: Iterable[Sums], dims: int) -> Sums:
-    total = np.zeros(sums_width(dims))
-    for chunks in runs_of_chunks:
-        total = added_in_order(chunks, total)
-    return total

@@ -35,6 +35,8 @@ class Setting(Sizing):
     stopping: threading.Event
     hang_seconds: float
     reads: ReadWatch
+    dtype: str
+    """Of the store."""
 
     def check_not_stopping(self) -> None:
         if self.stopping.is_set():

@@ -10,9 +10,9 @@ from distmfcc.audio.batch import ALIGNMENT, Clips, rows_of
 from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.moments import Sums, sums_width
 from distmfcc.dsp.resampling import rate_at_speed, resampled_length
-from distmfcc.engines.base import Features
 from distmfcc.errors import RunCancelled
 from distmfcc.routes.cuts import fitted
+from distmfcc.routes.encoders import Encoded
 from distmfcc.routes.setting import Setting
 from distmfcc.sources.clips import Files, Positions
 from distmfcc.sources.cuts import Cuts, cuts_of
@@ -20,6 +20,8 @@ from distmfcc.sources.entries import Access, Blob
 from distmfcc.sources.fetch import Fetched, contents_of, fetch
 from distmfcc.sources.naming import suffix_of, variants_of
 from distmfcc.stages import StageClock
+from distmfcc.store.encoding import Ranges, starts_of
+from distmfcc.store.precision import misfits
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.shards import NO_CHECKSUMS, Checksums
 from distmfcc.store.writer import Place, RowWriter
@@ -48,6 +50,7 @@ class Shard:
         nothing = np.empty(0, np.int64)
         no_sums = np.empty((0, sums_width(self.setting.recipe.dims)))
         self._stored = [_Stored(Place(), nothing, nothing, no_sums)]
+        self._misfits: list[int] = []
         files = self.files
         self.is_settled = np.zeros(files.entry_count, bool)
         """Whether each entry is stored or has failed."""
@@ -113,12 +116,19 @@ class Shard:
         return clips, sources
 
     def store(
-        self, features: Features, clips: Clips, sources: Positions, known: Checksums = NO_CHECKSUMS
+        self, encoded: Encoded, clips: Clips, sources: Positions, known: Checksums = NO_CHECKSUMS
     ) -> None:
-        assert features.sums is not None
         self.check()
         with self.clock.timing("write"):
-            self.note(self.writer.add(features.rows, known), features.sums, clips, sources)
+            self.note(self.writer.add(encoded.rows, known), encoded.sums, clips, sources)
+        if encoded.ranges is not None:
+            self.fail_misfits(encoded.ranges, sources)
+
+    def fail_misfits(self, ranges: Ranges, sources: Positions) -> None:
+        """Fails the entries with a clip that the store's type cannot hold, though it be noted."""
+        for clip, reason in reversed(misfits(ranges, self.setting.dtype).items()):
+            self._misfits.append(sources.item(clip))
+            self.fail(sources[clip:][:1], reason)
 
     def note(self, place: Place, sums: Sums, clips: Clips, sources: Positions) -> None:
         """These clips' rows lie back to back at `place`."""
@@ -133,11 +143,11 @@ class Shard:
         parts = []
         for place, sources, samples, sums in self._stored:
             lengths = self.setting.recipe.framing.count(samples)
-            parts.append(
-                (sources, place.start + lengths.cumsum() - lengths, lengths, samples, sums)
-            )
+            starts = place.start + starts_of(lengths, self.setting.dtype)
+            parts.append((sources, starts, lengths, samples, sums))
         source, start, length, samples, sums = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(source, kind="stable")
+        order = order[~np.isin(source[order], self._misfits)] if self._misfits else order
         return DoneRecord(
             source[order], start[order], length[order], samples[order], sums[order], self.failures
         )

@@ -99,9 +99,10 @@ def float16_steps(values: NDArray[np.floating]) -> Rows:
 def largest_errors(read: Rows, dtype: str) -> Rows:
     """How far each value of a whole clip, as it was read, can lie from the one that was stored."""
     if dtype == "float32" or not len(read):
-        return np.zeros_like(read)
+        return np.broadcast_to(np.float32(0), read.shape)
     if dtype == "float16":
-        return float16_steps(read) / 2
+        return float16_steps(read) / np.float32(2)
     lowest, highest = ends = range_of(read)
     rounding = 4 * np.finfo(np.float32).eps * np.abs(ends).max(axis=0) + 256 * _NEGLIGIBLE
-    return np.full_like(read, (highest - lowest) / (2 * _LARGEST_BYTE) + rounding)
+    half_steps: Rows = (highest - lowest) / (2 * _LARGEST_BYTE) + rounding
+    return np.broadcast_to(half_steps, read.shape)

@@ -51,7 +51,7 @@ class CheckedIndex:
         self.has_rows = np.zeros(self.columns.count, bool)
         """Whether each clip is known to have rows, and these lie in `features`."""
         if grid:
-            self._check_rows(rows)
+            self._check_rows(rows, grid)
             self._check_against_options(grid)
         else:
             self.damaged = dict.fromkeys(range(self.columns.count), no_grid[0])
@@ -92,12 +92,9 @@ class CheckedIndex:
                 raise ValueError
             return operator.index(attributes.get("rows", rows))
 
-    def _check_rows(self, rows: int) -> None:
-        starts, lengths, is_known = (
-            self.starts,
-            self.lengths,
-            self.columns.is_sound("start", "length"),
-        )
+    def _check_rows(self, rows: int, grid: layout.Grid) -> None:
+        starts, lengths = grid.extents(self.starts, self.lengths)
+        is_known = self.columns.is_sound("start", "length")
         is_inside = (starts >= 0) & (lengths > 0) & (lengths <= rows - starts)
         self._fault(is_known & ~is_inside & (lengths != 0), f"rows outside the store's {rows:,}")
         self.has_rows = is_known & is_inside
@@ -116,6 +113,10 @@ class CheckedIndex:
         if recipe.dims != grid.dims:
             self.faults.append(
                 f"{layout.METADATA}: it asks for {recipe.dims} dims, but features has {grid.dims}"
+            )
+        if (dtype := self.job.store.dtype) != grid.dtype:
+            self.faults.append(
+                f"{layout.METADATA}: it asks for {dtype}, but features holds {grid.dtype}"
             )
         samples = self.columns.values["samples"]
         is_off = (recipe.framing.count(samples) != self.lengths) | (samples < 0)

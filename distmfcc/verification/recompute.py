@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from distmfcc.children import usable_cores
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Rows
-from distmfcc.job import Job
+from distmfcc.job import Job, StoreOptions
 from distmfcc.packed import Packed
 from distmfcc.plan import Task
 from distmfcc.resources import Share
@@ -42,7 +42,7 @@ class Recomputed:
 def recomputed(
     job: Job, origins: Origins, ids: Packed, variants: NDArray[np.int64]
 ) -> Iterator[Recomputed]:
-    """An entry gives all its variants at once, and the others are not used."""
+    """An entry gives all its variants at once, and the others are not used. Nothing is rounded."""
     wanted = variants.tolist()
     suffixes = (suffix_of(job.audio, variant) for variant in wanted)
     entry_ids = Packed.of(
@@ -57,7 +57,8 @@ def recomputed(
         (store / layout.SHARDS).mkdir(parents=True)
         (store / layout.WORK).mkdir()
         write_json(store / layout.FEATURES / layout.METADATA, grid.metadata(0))
-        with closing(Worker(job.model_copy(update={"output": store}), "cpu", share)) as worker:
+        in_float32 = job.model_copy(update={"output": store, "store": StoreOptions()})
+        with closing(Worker(in_float32, "cpu", share)) as worker:
             worker.run(task)
         record = DoneRecord.read(record_path(store, task.plan_id, task.number))
         is_wanted = variants_of(files, job.audio, record.source) == variants[record.source]

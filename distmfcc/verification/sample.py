@@ -12,6 +12,7 @@ from distmfcc.job import Job
 from distmfcc.packed import Packed
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.origins import IF_ABSENT, Origins
+from distmfcc.store.encoding import as_read
 from distmfcc.store.rows import RowReader
 from distmfcc.verification.index import CheckedIndex
 from distmfcc.verification.recompute import Recomputed, recomputed
@@ -88,10 +89,13 @@ class _Draws:
     def _verdicts(self, draws: Positions) -> dict[int, str | None]:
         """A CPU's rows are mostly equal bit for bit, and then need no second look."""
         verdicts: dict[int, str | None] = dict.fromkeys(draws.tolist(), UNDECODED)
+        dtype = self._job.store.dtype
         with self._recomputed(self._job, draws) as fresh:
             unequal = []
             for at in fresh.places:
-                if np.array_equal(self._stored(draws[at]), fresh.rows(at), equal_nan=True):
+                with np.errstate(all="ignore"):  # what does not fit the type is unequal
+                    expected = as_read(fresh.rows(at), dtype)
+                if np.array_equal(self._stored(draws[at]), expected, equal_nan=True):
                     verdicts[draws.item(at)] = None
                 else:
                     unequal.append(at)
@@ -102,7 +106,7 @@ class _Draws:
                 for number in bands.places:
                     at = unequal[number]
                     rows = self._stored(draws[at]), fresh.rows(at), bands.rows(number)
-                    verdicts[draws.item(at)] = difference(self._recipe, *rows)
+                    verdicts[draws.item(at)] = difference(self._recipe, *rows, dtype)
         return verdicts
 
     def _stored(self, draw: int) -> Rows:

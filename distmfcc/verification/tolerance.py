@@ -16,6 +16,7 @@ from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import Rows
 from distmfcc.engines.cpu_rows import RowSteps
 from distmfcc.options import DeltaOptions, FeatureOptions
+from distmfcc.store.encoding import largest_errors
 
 ONLY_NOISE = "rounding noise fills so much of it that a wrong clip could pass"
 
@@ -52,7 +53,9 @@ def bands_of(options: FeatureOptions) -> FeatureOptions:
     )
 
 
-def difference(recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows) -> str | None:
+def difference(
+    recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows, dtype: str = "float32"
+) -> str | None:
     """In words, if it is more than rounding. Or ONLY_NOISE, if that cannot be told."""
     if not len(stored) == len(fresh) == len(bands):
         return f"it has {len(stored):,} frames, not {len(fresh):,}"
@@ -60,7 +63,7 @@ def difference(recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows) -> str | 
         return ONLY_NOISE
     if len(odd := np.flatnonzero(~np.isfinite(stored).all(axis=1))):
         return f"frame {odd[0]:,} is not finite"
-    excess, of_a_shift = np.hstack(list(_excesses(recipe, stored, fresh, bands)))
+    excess, of_a_shift = np.hstack(list(_excesses(recipe, stored, fresh, bands, dtype)))
     if of_a_shift.max() <= _CLEARLY_SEEN and excess.max() <= _BEYOND_ANY_NOISE:
         return ONLY_NOISE
     if len(off := np.flatnonzero(~(excess <= 1))):
@@ -69,7 +72,7 @@ def difference(recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows) -> str | 
     return None
 
 
-def _excesses(recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows) -> Iterator[Rows]:
+def _excesses(recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows, dtype: str) -> Iterator[Rows]:
     """Of each frame as it is stored, and as it would be if shifted by one.
 
     A long clip is taken in parts. Each has its neighbours, and frames from all over the clip, which
@@ -78,11 +81,13 @@ def _excesses(recipe: Recipe, stored: Rows, fresh: Rows, bands: Rows) -> Iterato
     size = max(1, _VALUES_AT_A_TIME // max(recipe.dims, bands.shape[1]))
     others = bands[:: -(-len(bands) // size)] if len(bands) > size else bands[:0]
     context = recipe.context + _frames_near(recipe) + 1
+    errors = largest_errors(stored, dtype)
     for start in range(0, len(bands), size):
         first = max(start - context, 0)
         part = slice(first, start + size + context)
         tolerance = Tolerance(recipe, np.vstack([bands[part], others]))
         with np.errstate(over="ignore", invalid="ignore"):  # garbage can be of any size
+            tolerance.allow(errors[part])
             changes = stored[part] - fresh[part], np.roll(fresh[part], 1, axis=0) - fresh[part]
             excesses = np.stack([tolerance.excess(change) for change in changes])
         yield excesses[:, start - first :][:, :size]
@@ -101,6 +106,11 @@ class Tolerance:
         squares = maximum_filter1d(squares, 3, axis=1)  # so few trials can all fall short
         least = _MARGIN * _LATER_ROUNDING * (1 + np.abs(self._rows).max())
         self._limits = _MARGIN * np.sqrt(squares / _TRIALS) + least
+
+    def allow(self, errors: Rows) -> None:
+        """The first frames' values may also be off by this much, as the store has rounded them."""
+        turned = errors if self._axes is None else errors @ np.abs(self._axes)
+        self._limits[:, : len(errors)] += np.stack([turned, turned + np.roll(turned, 1, axis=0)])
 
     def excess(self, difference: Rows) -> NDArray[np.float32]:
         """Of each of the first frames, as a multiple of what is allowed."""

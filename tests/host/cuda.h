@@ -18,6 +18,7 @@ inline float2 make_float2(float x, float y) { return {x, y}; }
 using std::max;
 using std::min;
 inline float cospif(float x) { return std::cos(M_PI * x); }
+inline float __fdiv_rn(float x, float y) { return x / y; }
 
 // Fibers change only at barriers, so these need no lock.
 inline void atomicMax(int* at, int value) { *at = max(*at, value); }

@@ -97,12 +97,22 @@ class GpuEngine:
             return _fetch_sums(lane, self._rows.chunk_sums(lane, static, dims, layout), dims)
 
     def finish(self, raw: Rows, peak: float, static_sums: Sums) -> tuple[Rows, Sums]:
-        dims = self._recipe.dims
         with self.lane() as lane:
-            static, layout = self._static_rows(lane, raw, peak)
-            rows = self._rows.stored(lane, static, layout, *lane.send("clip sums", static_sums))
-            sums = _fetch_sums(lane, self._rows.chunk_sums(lane, rows, dims, layout), dims)
-            return lane.fetch(rows, np.float32).reshape(-1, dims), sums
+            rows, layout = self.launch_finish(lane, raw, peak, static_sums)
+            sums = self.chunk_sums_of(lane, rows, layout)
+            return lane.fetch(rows, np.float32).reshape(-1, self._recipe.dims), sums
+
+    def launch_finish(
+        self, lane: Lane, raw: Rows, peak: float, static_sums: Sums
+    ) -> tuple[DeviceBytes, Layout]:
+        """Queues the kernels of `finish`. Returns where the rows will be."""
+        static, layout = self._static_rows(lane, raw, peak)
+        return self._rows.stored(lane, static, layout, *lane.send("clip sums", static_sums)), layout
+
+    def chunk_sums_of(self, lane: Lane, rows: DeviceBytes, layout: Layout) -> Sums:
+        """It waits for the stream."""
+        dims = self._recipe.dims
+        return _fetch_sums(lane, self._rows.chunk_sums(lane, rows, dims, layout), dims)
 
     def _static_rows(self, lane: Lane, raw: Rows, peak: float) -> tuple[DeviceBytes, Layout]:
         bounds = bounds_of(np.array([len(raw)]), 1, CHUNK_FRAMES)

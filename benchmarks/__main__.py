@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from benchmarks import interfaces, peers, planning, readers, resident
 from benchmarks.corpus import CORES, RATE, Work, build_corpus, evict
@@ -16,6 +16,7 @@ from benchmarks.packings import PACKINGS, pack
 from benchmarks.whole_job import OVER_THE_LIMITS, time_command
 from distmfcc.engines.gpu.detect import Driver, find_driver
 from distmfcc.presets import PRESETS
+from distmfcc.store.encoding import Dtype
 
 OURS = {"gpu": "distmfcc, GPU", "cpu": "distmfcc, CPU"}
 PEERS: dict[str, tuple[str, Callable[..., float]]] = {
@@ -37,7 +38,7 @@ def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def time_whole_jobs(parts: list[str], options: argparse.Namespace) -> list[str]:
-    rows, work = [], Work(options.preset, options.rate, tuple(options.speeds))
+    rows, work = [], Work(options.preset, options.rate, tuple(options.speeds), options.dtype)
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         loose, seconds = Path(folder, "corpus"), options.clip_seconds
         seconds = seconds or (3600 if options.packing == "segments" else None)
@@ -82,6 +83,7 @@ def main() -> None:
     parser.add_argument("--rate", type=int, default=RATE, help="of the files, in Hz")
     parser.add_argument("--speeds", type=float, nargs="+", default=[1.0])
     parser.add_argument("--preset", choices=PRESETS, default="mfcc-12")
+    parser.add_argument("--dtype", choices=get_args(Dtype), default="float32", help="as stored")
     parser.add_argument("--cold", action="store_true", help="empty the page cache before each job")
     parser.add_argument("--again", action="store_true", help="also time reruns, on loose files")
     parser.add_argument("--work", type=Path, default="/dev/shm", help="where all files go")
@@ -91,10 +93,12 @@ def main() -> None:
 
     driver: Driver = in_a_fork(find_driver)
     parts = options.only or [part for part in PARTS if driver.gpus or part not in NEED_A_GPU]
-    is_other_work = Work(options.preset, speeds=tuple(options.speeds)) != Work()
+    is_other_work = (
+        Work(options.preset, speeds=tuple(options.speeds), dtype=options.dtype) != Work()
+    )
     is_archived = options.packing not in ("files", "segments")
     if (is_other_work or is_archived) and set(parts) - {*OURS, "script"}:
-        parser.error("--speeds, --preset and archives need --only with gpu, cpu or script")
+        parser.error("--speeds, --preset, --dtype and archives need --only with gpu, cpu or script")
     whole_jobs = [part for part in parts if part in OURS | PEERS]
     rows = time_whole_jobs(whole_jobs, options) if whole_jobs else []
     print(f"\n{CORES} cores, {', '.join(gpu.name for gpu in driver.gpus) or 'no GPU'}\n")

@@ -31,6 +31,7 @@ class Work:
     rate: int = RATE
     """Of the files. Features are always computed at 16 kHz."""
     speeds: tuple[float, ...] = (1.0,)
+    dtype: str = "float32"
 
 
 def build_corpus(

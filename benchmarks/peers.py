@@ -19,6 +19,7 @@ from benchmarks.corpus import CORES, RATE, Work, in_forks
 from benchmarks.packings import Corpus
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.presets import PRESETS
+from distmfcc.store.encoding import lead_rows
 
 FRAME, HOP, BANDS = 512, 256, 40
 LOADERS = max(1, CORES - 1)
@@ -67,7 +68,8 @@ def torchaudio_features(preset: str) -> Any:
 def script(corpus: Corpus, scratch: Path, work: Work) -> float:
     """DataLoader workers decode, torchaudio computes on the GPU, and one flat file takes it all.
 
-    It resamples there too, with torchaudio's default filter, which is far shorter than soxr's.
+    It resamples there too, with torchaudio's default filter, which is far shorter than soxr's,
+    and converts to the stored type before the download.
     """
     import torch
     import torchaudio
@@ -77,7 +79,8 @@ def script(corpus: Corpus, scratch: Path, work: Work) -> float:
     rates = [round(work.rate * speed) for speed in work.speeds]
     resamplers = [torchaudio.transforms.Resample(rate, RATE).cuda() for rate in rates]
     for resample in resamplers:
-        compute(resample(torch.randn(2, work.rate, device="cuda")))
+        warm = compute(resample(torch.randn(2, work.rate, device="cuda"))).transpose(1, 2)
+        _converted(warm, [1, 1], work.dtype)
 
     class Units(torch.utils.data.IterableDataset):  # type: ignore[misc]
         """Each worker reads its shards or recordings from start to end, once."""
@@ -99,9 +102,10 @@ def script(corpus: Corpus, scratch: Path, work: Work) -> float:
         for batch, lengths in loader:
             samples = batch.cuda(non_blocking=True) / 32768
             for rate, resample in zip(rates, resamplers, strict=True):
-                features = compute(resample(samples)).transpose(1, 2).contiguous()
-                for rows, length in zip(features.cpu().numpy(), lengths, strict=True):
-                    out.write(rows[: 1 + (length * RATE // rate - framing.length) // framing.hop])
+                frames = [1 + (n * RATE // rate - framing.length) // framing.hop for n in lengths]
+                stored = _converted(compute(resample(samples)).transpose(1, 2), frames, work.dtype)
+                for rows, count in zip(stored.cpu().numpy(), frames, strict=True):
+                    out.write(rows[: lead_rows(work.dtype) + count])
     return time.perf_counter() - started
 
 
@@ -193,6 +197,24 @@ def lhotse_gpu(corpus: Corpus, scratch: Path) -> float:
         storage_type=NumpyHdf5Writer,
     )
     return time.perf_counter() - started
+
+
+def _converted(features: Any, frames: list[int], dtype: str) -> Any:
+    """Of a padded batch of (clips, frames, dims), and contiguous. uint8 starts with its scaling."""
+    import torch
+
+    if dtype == "float32":
+        return features.contiguous()
+    if dtype == "float16":
+        return features.to(torch.float16, memory_format=torch.contiguous_format)
+    clips, longest, dims = features.shape
+    ends = torch.tensor(frames, device=features.device)[:, None, None]
+    is_real = torch.arange(longest, device=features.device)[:, None] < ends
+    lowest, highest = features.where(is_real, features[:, :1]).aminmax(dim=1, keepdim=True)
+    scales = ((highest - lowest) / 255).clamp_(1e-30)
+    levels = ((features - lowest) / scales).round_().clamp_(0, 255).byte()
+    scaling = torch.cat([lowest, scales], 1).contiguous().view(torch.uint8)
+    return torch.cat([scaling.reshape(clips, -1, dims), levels], 1).contiguous()
 
 
 def _decode(path: str) -> None:

@@ -18,6 +18,7 @@ import soundfile
 import distmfcc
 from benchmarks.corpus import RATE, Work
 from benchmarks.packings import Clip, Corpus
+from distmfcc.store.encoding import largest_errors
 from tests import oracle
 from tests.support import assert_same_bits, options_of, resampled
 
@@ -42,6 +43,7 @@ def time_command(
     job_file, output = scratch / "job.yaml", scratch / "features.zarr"
     job_file.write_text(f"features: {work.preset}\naudio: {{speeds: {list(work.speeds)}}}")
     command = [sys.executable, "-m", "distmfcc", "submit", str(job_file), "--device", device]
+    command += ["--dtype", work.dtype]
     if device == "gpu":
         soundfile.write(scratch / "first.flac", np.zeros(work.rate), work.rate)
         first = ["--input", str(scratch / "first.flac"), "--output", str(scratch / "first")]
@@ -106,6 +108,7 @@ def _check(corpus: Corpus, store: distmfcc.Store, device: str, work: Work) -> No
         (clip, speed) for own in corpus.clips.values() for clip in own for speed in work.speeds
     ]
     assert store.ids == [clip.id + f"_sp{speed}" * (speed != 1) for clip, speed in clips]
+    assert store.dtype == work.dtype
     errors, is_resampled = [], (work.rate, work.speeds) != (RATE, (1.0,))
     limits = oracle.RESAMPLED_TOLERANCE if is_resampled else oracle.TOLERANCES[work.preset]
     decoded = functools.lru_cache(1)(lambda file: soundfile.read(file, dtype="float32")[0])
@@ -120,10 +123,14 @@ def _check(corpus: Corpus, store: distmfcc.Store, device: str, work: Work) -> No
             return
         samples = resampled(clip.cut_from(decoded(clip.file), work.rate), round(work.rate * speed))
         expected = oracle.features(samples, RATE, options_of(work.preset))
-        errors.append(oracle.errors(store[position], expected))
+        # Of each value's error, only what the type's rounding cannot explain counts.
+        read = store[position]
+        rounding = largest_errors(read, work.dtype)
+        errors.append(oracle.errors(read, expected + (read - expected).clip(-rounding, rounding)))
     largest, relative = np.max(errors, axis=0)
     print(
-        f"{len(errors)} clips differ from the oracle by {largest:.1e} / {relative:.1e}",
+        f"{len(errors)} clips differ from the oracle by {largest:.1e} / {relative:.1e}"
+        + f", beyond the rounding to {work.dtype}" * (work.dtype != "float32"),
         file=sys.stderr,
     )
     if largest > limits[0] or relative > limits[1]:

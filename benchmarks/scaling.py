@@ -107,7 +107,9 @@ class _TimedCrew(DaskCrew):
 
     def _clocks(self) -> Any:
         cpu = [sum(sum(each.cpu_times()[:2]) for each in group) for group in self.processes]
-        return np.array([time.monotonic(), *cpu])
+        machine = psutil.cpu_times()
+        others = sum(machine) - machine.idle - machine.iowait - sum(cpu)
+        return np.array([time.monotonic(), others, *cpu])
 
 
 def _listing(count: int) -> Listing:
@@ -165,11 +167,12 @@ def _measure(name: str, workers: int, work: Path | None) -> str:
         with suppress(RunCancelled):
             coordinate(order, crew, Line(said.append, threading.Event()), lambda progress: None)
     assert len(said) == 1, said
-    seconds, *cpu = crew.spent
+    seconds, others, *cpu = crew.spent
     shards = workers * case.shards
     cells = [case.name, workers, f"{case.seconds:g}", f"{workers / case.seconds:.0f}"]
     cells += [f"{shards / seconds:.0f}", f"{case.shards * case.seconds / seconds:.0%}"]
-    return _row([*cells, " / ".join(f"{1000 * each / shards:.1f}" for each in cpu)])
+    cells += [" / ".join(f"{1000 * each / shards:.1f}" for each in cpu)]
+    return _row([*cells, f"{max(0, others) / seconds:.1f}"])
 
 
 def serve(name: str, folder: str, workers: int) -> None:
@@ -207,11 +210,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="where the done records go")
     options = parser.parse_args()
     heads = ["Worker", "Workers", "Seconds a shard", "Shards a second: wanted", "Done", "Busy"]
-    print(
-        _row([*heads, "CPU ms a shard: coordinator / scheduler / worker"]),
-        _row(["---"] * 7),
-        sep="\n",
-    )
+    heads += ["CPU ms a shard: coordinator / scheduler / worker", "Cores that other programs took"]
+    print(_row(heads), _row(["---"] * len(heads)), sep="\n")
     for run in options.runs or ["cpu:64", "disk:64", "ram:8", "ram:64"]:
         name, _, workers = run.partition(":")
         print(_measure(name, int(workers or 64), options.work), flush=True)

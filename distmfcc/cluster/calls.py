@@ -5,6 +5,7 @@ import pickle
 import pkgutil
 import platform
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -35,6 +36,7 @@ class Calls:
         self._open: set[Call] = set()
         self._answers = SimpleQueue[tuple[Callable[[Any], None], Call]]()
         self._direct: set[str] = set()
+        self._deliveries = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     def make(self, call: Coroutine[Any, Any, Any], then: Callable[[Any], None]) -> Call:
         """`take_answers` gives `then` the result or the exception, unless the call is cancelled."""
@@ -111,10 +113,8 @@ class Calls:
         requests, so that one silent worker would hold up the outcomes of the others.
         """
         key = f"shard-{task.number}-{uuid.uuid4().hex}"
-        pickled = to_serialize(memoryview(pickle.dumps(task, protocol=5)))  # sent with no copy
-        if not await self._send(address, "distmfcc_deliver", key=key, task=pickled):
+        if not await self._deliver(address, key, task):
             return None
-        del pickled
         # It is pinned to its worker, since the scheduler counts a seceded task as no load.
         future = self._client.submit(remote.run_task, self.run_id, key, key=key, workers=[address])
         try:
@@ -131,6 +131,12 @@ class Calls:
 
     async def restart(self, address: str) -> None:
         await self._client.restart_workers([address])
+
+    async def _deliver(self, address: str, key: str, task: Task) -> Any:
+        """One at a time to each worker, so that all get their first task before any its last."""
+        async with self._deliveries[address]:
+            pickled = to_serialize(memoryview(pickle.dumps(task, protocol=5)))  # sent with no copy
+            return await self._send(address, "distmfcc_deliver", key=key, task=pickled)
 
     async def _send(self, address: str, handler: str, **message: Any) -> Any:
         message |= {"address": address, "run_id": self.run_id}

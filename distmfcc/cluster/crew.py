@@ -69,13 +69,15 @@ class DaskCrew:
     def run(self, tasks: Iterator[Task], line: Line) -> Iterator[Done]:
         self._line = line
         self._backlog = Backlog(tasks, TASKS_IN_FLIGHT[self._intake.device])
-        # Workers are fed before each yield, as the coordinator takes its time over a result.
+        # Workers are fed before results are yielded, as the coordinator takes its time over each.
         while self._backlog or self._done:
             available = [member for member in self._roster.members if member.is_available]
             for attempt in self._backlog.hand_out(available):
                 call = self._calls.attempt(attempt.member.presence.address, attempt.chore.task)
                 attempt.call = self._calls.make(call, partial(self._take_outcome, attempt))
             if self._done:
+                yield self._done.popleft()
+            while len(self._done) > len(available):  # or results would pile up in memory
                 yield self._done.popleft()
             if self._backlog:
                 try:

@@ -3,9 +3,11 @@
 import gc
 import importlib
 import os
+import signal
 from contextlib import suppress
 
 from distmfcc.cluster.nursery import DEVICE_VARIABLE
+from distmfcc.forks import DECODERS
 from distmfcc.importing import without_collections
 
 _COMMON = ["distmfcc.cluster.remote", "distmfcc.cluster.tls", "distmfcc.worker"]
@@ -14,8 +16,12 @@ _FOR_DEVICE = {
     "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],
 }
 
+# Dask would take it for a retirement, and start no new worker. The host stops them all in order.
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+
 # A worker that meets the same error reports it, which this process could not.
 with suppress(Exception), without_collections():
     for _module in _COMMON + _FOR_DEVICE[os.environ[DEVICE_VARIABLE]]:
         importlib.import_module(_module)
     gc.freeze()  # or each worker's first collection would copy all these pages
+    DECODERS.start_in_new_processes()

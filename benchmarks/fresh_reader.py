@@ -13,8 +13,8 @@ from typing import Any
 
 import psutil
 
-_ROUNDS = 3
-_READS = 9_000
+_ROUNDS = 2
+_READS = 6_000
 
 
 def first_clip(path: str, clip: str) -> None:
@@ -29,7 +29,7 @@ def first_clip(path: str, clip: str) -> None:
 
 
 def read_at_random(store: Any, before: int) -> None:
-    """Every chunk of the index is met in the first round, so that later ones show any growth."""
+    """The first round meets nearly every chunk of the index, so the second shows any growth."""
     added = []
     for _ in range(_ROUNDS):
         positions = random.choices(range(len(store)), k=_READS)

@@ -34,7 +34,7 @@ from benchmarks.stores import (
     write_store,
 )
 
-_ROUNDS = 9
+_ROUNDS = 7
 _TURN_SECONDS = 0.06
 _BATCH_CLIPS = 32
 _CROP_FRAMES = 200
@@ -201,9 +201,9 @@ def measure_large_store(work: Path, clips: Clips, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.reading", description=__doc__)
     parser.add_argument("speech", type=Path, help="a folder of FLAC or WAV speech")
-    parser.add_argument("--hours", type=float, default=3, help="to compare on; 0 skips that")
+    parser.add_argument("--hours", type=float, default=2, help="to compare on; 0 skips that")
     parser.add_argument("--clips", type=int, default=10**7, help="in the large store; 0 skips it")
-    parser.add_argument("--work", type=Path, help="a folder with 3 GB free")
+    parser.add_argument("--work", type=Path, help="a folder with 2 GB free")
     arguments = parser.parse_args()
     clips = speech_features(arguments.speech, max(arguments.hours, 0.5))
     with tempfile.TemporaryDirectory(dir=arguments.work) as work:

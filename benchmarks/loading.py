@@ -146,7 +146,7 @@ def compare(work: Path, clips: Clips, max_frames: int, workers: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.loading", description=__doc__)
     parser.add_argument("speech", type=Path, help="a folder of FLAC or WAV speech")
-    parser.add_argument("--hours", type=float, default=5, help="to compare on; 0 skips that")
+    parser.add_argument("--hours", type=float, default=4, help="to compare on; 0 skips that")
     parser.add_argument("--max-frames", type=int, default=20_000)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--clips", type=int, default=10**7, help="in the large store; 0 skips it")

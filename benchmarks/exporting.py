@@ -40,7 +40,7 @@ def main() -> None:
         for size, frames, formats in [
             (count, None, ["lhotse"]),
             (count // 100, None, ["kaldi", "npy"]),
-            (count, 5, ["kaldi", "npy"]),
+            (count // 5, 5, ["kaldi", "npy"]),
         ]:
             write_large_store(store, clips, size)
             _add_texts(store, frames)

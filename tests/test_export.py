@@ -22,9 +22,9 @@ from distmfcc.integrations import staging
 from distmfcc.integrations.exports.arrays import FileNames
 from distmfcc.integrations.exports.kaldi_keys import keys_of
 from distmfcc.integrations.exports.pins import read_pinned
-from tests.exporting import OLD_STORES, command, json_lines, with_index
+from tests.exporting import OLD_STORES, command, json_lines, with_index, write_calls
 from tests.servers import ObjectStore
-from tests.support import assert_same_bits, flip_a_bit, put, run_python, snapshot
+from tests.support import assert_same_bits, flip_a_bit, put, run_job, run_python, snapshot
 
 LISTS = {"lhotse": "cuts.jsonl.gz", "kaldi": "feats.scp", "npy": "arrays.jsonl"}
 AWKWARD_IDS = [
@@ -138,6 +138,20 @@ def test_stores_of_earlier_releases(path, tmp_path):
     for to, check in [("npy", assert_arrays_hold), ("kaldi", assert_ark_holds)]:
         distmfcc.export(path, tmp_path, to)
         check(tmp_path, distmfcc.open(path))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8"])
+def test_narrower_types_and_speaker_cmvn(tmp_path, dtype):
+    features = {"preset": "lhotse-fbank", "cmvn": "mean", "cmvn_scope": "speaker"}
+    options = {"features": features, "store": {"dtype": dtype}, "allow_failures": 1}
+    store = run_job(write_calls(tmp_path), tmp_path / "store", **options)[1]
+    for to in LISTS:
+        distmfcc.export(store.path, tmp_path, to)
+    assert_arrays_hold(tmp_path, store)
+    assert_ark_holds(tmp_path, store)
+    key = json_lines(tmp_path / "cuts.jsonl.gz")[1]["features"]["storage_key"]
+    assert_same_bits(read_pinned(str(store.path), key, 20, 70), store["a"][20:70])
+    assert distmfcc.info(store.path).dtype == dtype
 
 
 def test_a_subset(calls, tmp_path):

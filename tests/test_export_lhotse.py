@@ -9,7 +9,7 @@ import pytest
 import distmfcc
 from distmfcc import JobError, StoreError
 from distmfcc.integrations.exports import pins
-from tests.exporting import OLD_STORES, command, json_lines, write_calls
+from tests.exporting import OLD_STORES, command, json_lines, with_index, write_calls
 from tests.support import assert_same_bits, encode, put, run_job, run_python, speech, write_corpus
 
 
@@ -44,6 +44,15 @@ def test_a_cut_of_a_segment_at_another_speed(calls, tmp_path):
     assert (plain["text"], plain["channel"], "custom" in plain) == ("", 0, False)
 
 
+def test_more_clips_than_a_chunk_of_the_index_holds(calls, tmp_path):
+    ids = list(map(str, range(17_000)))
+    store = with_index(calls, tmp_path / "store", ids, text=ids)
+    for chosen in store, store.subset(positions=range(16_999, 99, -1)):
+        cuts = exported(chosen, tmp_path)
+        assert [cut["supervisions"][0]["text"] for cut in cuts.values()] == chosen.ids
+        assert_same_bits(load(cuts["16501"]), store["16501"])
+
+
 def test_cuts_of_a_subset(calls, tmp_path):
     subset = calls.subset(positions=[6, 9, 1])
     cuts = exported(subset, tmp_path)
@@ -57,6 +66,7 @@ def test_recordings_of_whole_files_and_of_kaldi_segments(audio, output, tmp_path
     options = {"features": "lhotse-fbank", "audio": {"channel": "each", "speeds": [1.25]}}
     cuts = exported(run_job(audio, output, **options)[1], tmp_path).values()
     places = [(cut["features"]["recording_id"], cut["channel"], cut["duration"]) for cut in cuts]
+    assert [cut["supervisions"][0]["text"] for cut in cuts] == ["", ""]
     assert places == [("a.wav_sp1.25", 0, 0.4), ("a.wav_sp1.25", 1, 0.4)]
 
     put(tmp_path / "data/wav.scp", f"rec {audio}/a.wav\n".encode())

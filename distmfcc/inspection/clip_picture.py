@@ -103,7 +103,7 @@ def _draw_map(
     else:
         sounding = rows[np.ptp(rows, axis=1) > 0]
         low, high = np.percentile(sounding if len(sounding) else rows, [2, 99.9])
-        colours = "magma"
+        high, colours = high if high > low else low + 1, "magma"
     bands = meaning.first - 0.5, meaning.first + meaning.size - 0.5
     # Each row is widened first, so that smoothing along the time axis does not blur the bands.
     tall = np.repeat(rows.T, -(-600 // meaning.size), axis=0)

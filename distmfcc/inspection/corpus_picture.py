@@ -47,12 +47,15 @@ def _draw_durations(axes: Axes, table: Table, about: Info) -> None:
     if np.ptp(np.diff(found.edges)) < 1e-6:
         axes.stairs(found.counts, found.edges, fill=True, color=COLOUR)
     else:  # a long tail, in which a single clip should show
-        axes.bar(range(len(found.counts)), found.counts, 0.95, align="edge", color=COLOUR, log=True)
+        is_log = max(found.counts) >= 100
+        axes.bar(
+            range(len(found.counts)), found.counts, 0.95, align="edge", color=COLOUR, log=is_log
+        )
         labels = [f"{edge:,.10g}" for edge in found.edges]
         axes.set_xticks(range(len(labels)), labels, rotation=45 * (len(labels) > 12))
-        axes.set_ylim(bottom=0.5)
+        axes.set_ylim(bottom=0.5 * is_log)
     if axes.get_yscale() == "linear":
-        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.tick_params("y", which="minor", left=False, labelleft=False)
     title = (

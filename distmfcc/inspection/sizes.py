@@ -55,11 +55,23 @@ def _files(folder: str, prefix: str) -> Iterator[tuple[str, int]]:
         for entry in entries:
             if entry.name == "lost+found":
                 continue
-            if entry.is_dir(follow_symlinks=False):
+            if prefix + entry.name == layout.SHARDS:
+                yield from _shards(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
                 yield from _files(entry.path, f"{prefix}{entry.name}/")
             else:
                 with suppress(FileNotFoundError):
                     yield prefix + entry.name, entry.stat().st_size
+
+
+def _shards(folder: str) -> Iterator[tuple[str, int]]:
+    """Each has a folder to itself, which need not be listed."""
+    for name in os.listdir(folder):
+        try:
+            size = os.stat(f"{folder}/{name}/{layout.SHARD}").st_size
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        yield f"{layout.SHARDS}/{name}/{layout.SHARD}", size
 
 
 def _objects(store: Url) -> Iterator[tuple[str, int]]:

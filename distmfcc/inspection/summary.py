@@ -30,7 +30,10 @@ def info(store: StoreLike) -> Info:
         _explain_if_unfinished(place_of(store))
         raise
     store, rate = table.store, table.audio.sample_rate
-    lengths, samples = table.whole("length"), table.whole("samples")
+    samples, frames, with_frames = table.whole("samples"), 0, 0
+    for block in table.blocks("length"):
+        frames += int(block["length"].sum())
+        with_frames += int(np.count_nonzero(block["length"]))
     attributes, sizes = finished_attributes(store.path), sizes_of(store.path, table.index)
     preset, differences = nearest_preset(table.features)
     return Info(
@@ -40,8 +43,8 @@ def info(store: StoreLike) -> Info:
         library_version=attributes["library_version"],
         clips=len(store),
         hours=int(samples.sum()) / rate / 3600,
-        frames=int(lengths.sum()),
-        without_frames=len(lengths) - int(np.count_nonzero(lengths)),
+        frames=frames,
+        without_frames=len(store) - with_frames,
         dims=store.dims,
         dtype=store.dtype,
         frame_shift=table.recipe.framing.hop / rate,

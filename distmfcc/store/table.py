@@ -54,16 +54,16 @@ class Table:
     def blocks(self, *arrays: str) -> Iterator[Block]:
         """With those of these arrays that the index has."""
         arrays = tuple(filter(self.index.__contains__, arrays))
-        # Each block of a shuffled subset would otherwise read every chunk.
-        held = {} if self._chosen is None else {array: self.whole(array) for array in arrays}
-        for first in range(0, len(self.store), _BLOCK_CLIPS):
-            places = np.arange(first, min(first + _BLOCK_CLIPS, len(self.store)))
-            if self._chosen is None:
-                yield {"position": places} | {
-                    each: self.index.column(each).take(places) for each in arrays
-                }
-            else:
-                yield {"position": self._chosen[places]} | {k: v[places] for k, v in held.items()}
+        if self._chosen is None:
+            count, parts = self.index.count, [self.index.column(a).sound_chunks() for a in arrays]
+            size = self.index.column("start").chunk_length
+            positions = (np.arange(at, min(at + size, count)) for at in range(0, count, size))
+        else:  # each block of a shuffled subset would otherwise read every chunk
+            bounds = range(_BLOCK_CLIPS, len(self._chosen), _BLOCK_CLIPS)
+            parts = [iter(np.split(self.whole(array), bounds)) for array in arrays]
+            positions = (each for each in np.split(self._chosen, bounds))
+        for block in zip(positions, *parts, strict=True):
+            yield dict(zip(("position", *arrays), block, strict=True))
 
     def clips(self, places: list[int]) -> Iterator[NDArray[np.float32]]:
         """The features at these positions of `store`. From a bucket, many are fetched at once."""

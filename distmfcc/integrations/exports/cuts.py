@@ -33,7 +33,7 @@ class _Supervision(msgspec.Struct, gc=False, omit_defaults=True):
     start: float
     duration: float
     channel: int
-    text: str | None = None
+    text: str
     speaker: str | None = None
     language: str | None = None
     gender: str | None = None
@@ -78,8 +78,11 @@ def write(table: Table, folder: Path, name: str | None, overwrite: bool) -> Expo
         (stage / name).open("xb") as file,
     ):
         file.writelines(parts)
-    note = "To load their features, import distmfcc.integrations.lhotse"
-    return Exported(folder / name, clips, len(table.store) - clips, (note,))
+    notes = ("The store has no column `text`, so all texts are empty",) * (
+        "text" not in table.labels
+    )
+    notes += ("To load their features, import distmfcc.integrations.lhotse",)
+    return Exported(folder / name, clips, len(table.store) - clips, notes)
 
 
 def _count_cuts(table: Table) -> int:
@@ -162,9 +165,9 @@ def _places(table: Table, block: Block) -> tuple[list[str], list[float], list[in
 
 
 def _labels(columns: dict[str, NDArray[Any]]) -> list[Any]:
-    """The last fields of `_Supervision`. Only an empty text is kept: it may mean silence."""
+    """The last fields of `_Supervision`. Lhotse's ASR dataset cannot batch one with no text."""
     columns.pop("recording", None)
-    fields: list[Any] = [columns.pop("text", repeat(None))]
+    fields: list[Any] = [columns.pop("text", repeat(""))]
     for name in ("speaker", language_column(columns), "gender"):
         values = columns.pop(name, None) if name else None
         fields.append(repeat(None) if values is None else [each or None for each in values])

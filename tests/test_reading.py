@@ -476,3 +476,15 @@ def test_a_bucket_is_asked_once_for_what_clips_share(in_bucket, expected):
     server.fault = lambda request, _: "/features/c/" in request.path and error(403, "AccessDenied")
     with pytest.raises(StoreError, match="access is denied"):
         remote.batch([4, 5, 6])
+
+
+@pytest.mark.parametrize("dtype", ["uint8"])
+def test_a_fork_needs_no_listing_of_the_bucket(in_bucket, store):
+    def check():
+        assert remote.metadata(IDS[7]) == store.metadata(7)
+        assert remote.values("speaker", [3]) == ["s3"]
+        assert remote.subset(speakers=["s3"]).ids == IDS[3::7]
+
+    in_bucket.server.fault = None
+    remote = distmfcc.open(in_bucket.url)
+    assert in_a_fork(check)

@@ -13,7 +13,7 @@ from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column, id_hash
 from distmfcc.store.damage import Damage, making_sense_of
 from distmfcc.store.entries import Entries, Room
-from distmfcc.store.opening import PER_CLIP, column_names, index_attributes
+from distmfcc.store.opening import PER_CLIP, has_column, index_attributes
 
 _ROOM_FOR_NUMBERS = 16 << 20
 _ROOM_FOR_TEXTS = 8 << 20
@@ -29,6 +29,7 @@ class ClipIndex:
         self._columns = {"start": Column(folder / "start")}
         self.count = len(self._columns["start"])
         self._entries: dict[str, Entries] = {}
+        self._is_there: dict[str, bool] = {}
         self._rooms = Room(_ROOM_FOR_NUMBERS), Room(_ROOM_FOR_TEXTS)
 
     def column(self, name: str) -> Column:
@@ -52,7 +53,9 @@ class ClipIndex:
         return [[next(found) for _ in positions] for _ in names]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._names
+        if name not in self._is_there:
+            self._is_there[name] = has_column(self.folder, name)
+        return self._is_there[name]
 
     @cached_property
     def attributes(self) -> layout.Json:
@@ -154,10 +157,6 @@ class ClipIndex:
                 name: self.entries(array)[position] for name, array in self.carried.items()
             },
         }
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return column_names(self.folder)
 
 
 def _first_rank(hashes: Entries, wanted: int) -> int:

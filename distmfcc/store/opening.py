@@ -73,12 +73,22 @@ def column_names(index: StorePath) -> list[str]:
     return sorted(filter(_ARRAY_NAME.fullmatch, names))
 
 
+def has_column(index: StorePath, name: str) -> bool:
+    try:
+        is_there = backend_of(index).exists(index / name)
+    except OSError:  # a forked process can read a bucket, but cannot list it
+        is_there = layout.has_metadata(index / name)
+    if not is_there:
+        index_attributes(index)  # it may be the whole index that has gone
+    return is_there
+
+
 def is_normalised_on_reading(index: StorePath, options: layout.Json) -> bool:
     """Where the option is missing, as in format 1, or makes no sense, the index decides."""
     scope = options["features"].get("cmvn_scope")
     if scope in ("utterance", "sliding", "speaker", "global"):
         return scope in ("speaker", "global")
-    return _may_exist(index / CMVN_COLUMNS[0])
+    return has_column(index, CMVN_COLUMNS[0])
 
 
 def read_from_index(index: StorePath, path: StorePath) -> bytes:

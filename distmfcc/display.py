@@ -43,7 +43,7 @@ class Display:
                 bar.update(task, completed=progress.fraction, description=str(progress))
 
     def _print_lines(self, run: Run) -> None:
-        now_and_then = seldom(self.say, first_after=0)
+        now_and_then = seldom(self.say, at_once=True)
         while not run.wait(_REFRESH_SECONDS):
             progress = run.progress
             if 0 < progress.fraction < 1:

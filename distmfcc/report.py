@@ -205,9 +205,9 @@ def _some_of(items: Iterable[str], full_list: str) -> list[str]:
     )
 
 
-def seldom(say: Callable[[str], None], first_after: float = 2.0) -> Callable[[str], None]:
+def seldom(say: Callable[[str], None], at_once: bool = False) -> Callable[[str], None]:
     """For progress: it passes on a line every ten seconds, and drops the others."""
-    next_line_at = time.monotonic() + first_after
+    next_line_at = time.monotonic() + (0 if at_once else _LINE_SECONDS / 5)
 
     def say_if_due(text: str) -> None:
         nonlocal next_line_at

@@ -17,9 +17,8 @@ from distmfcc.sources.clips import Files
 from distmfcc.sources.entries import Access
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
-from distmfcc.store.destination import nearest_existing
+from distmfcc.store.destination import MARK_PREFIX, nearest_existing
 
-_MARK_PREFIX = ".distmfcc-mark-"
 _MARK_SECONDS = 2.0  # a network file system may take a moment to show a new file
 _SAMPLES = {Access.LOCAL: 8, Access.PARQUET: 2, Access.REMOTE: 2}
 _GLANCE_BYTES = 4096
@@ -44,7 +43,7 @@ class View:
                 inputs[location] = _glance(location)
         try:
             if isinstance(output, Path):
-                mark = nearest_existing(output) / f"{_MARK_PREFIX}{uuid.uuid4().hex}"
+                mark = nearest_existing(output) / f"{MARK_PREFIX}{uuid.uuid4().hex}"
                 mark.touch()
                 return cls(inputs, output, mark)
             is_begun = backend_of(output).is_file(output / layout.METADATA)
@@ -104,10 +103,10 @@ class View:
 
 
 def remove_old_marks(output: StorePath) -> None:
-    """A killed run may have left one, which would make an empty folder look taken."""
+    """A killed run may have left one."""
     if isinstance(output, Path):
         with suppress(OSError):
-            for mark in output.glob(f"{_MARK_PREFIX}*"):
+            for mark in output.glob(f"{MARK_PREFIX}*"):
                 mark.unlink()
 
 

@@ -71,7 +71,6 @@ class Worker:
         )
         self._routes = Routes(self._setting, engine, self._pools, self._limits.decoded_bytes)
         self._tasks_running = self._tasks_recording = 0
-        self._last_active = time.monotonic()
         self._task_ended = threading.Condition()
 
     def run(self, task: Task, on_all_queued: Callable[[], None] = lambda: None) -> Effort:
@@ -87,11 +86,7 @@ class Worker:
         finally:
             with self._task_ended:
                 self._tasks_running -= 1
-                self._last_active = time.monotonic()
                 self._task_ended.notify_all()
-
-    def idle_seconds(self) -> float:
-        return 0.0 if self._tasks_running else time.monotonic() - self._last_active
 
     def close(self) -> None:
         """Interrupts running tasks. When it returns, none of them can record itself as done."""

@@ -17,7 +17,7 @@ from distmfcc.remote import Url, failures
 from distmfcc.store import layout, scrub
 from distmfcc.store.columns import Column, encode_column
 from distmfcc.store.disk import Disk
-from distmfcc.verification import check, sources, tolerance
+from distmfcc.verification import sources, tolerance
 from tests import damaging
 from tests.encoding import ffmpeg
 from tests.servers import SECRET, ObjectStore, WebServer, error
@@ -178,8 +178,7 @@ def test_the_index_must_know_where_its_rows_end(copy):
 
 
 def test_a_long_check_shows_its_progress(store, monkeypatch):
-    monkeypatch.setattr(check, "_FIRST_LINE_SECONDS", 0)
-    monkeypatch.setattr(check, "_LINE_SECONDS", 0)
+    monkeypatch.setattr("distmfcc.report._LINE_SECONDS", 0)
     lines = []
     distmfcc.verify(store.path, 2, say=lines.append)
     assert lines[-2:] == ["100%: checked 0.0 of 0.0 GB", "Recomputed 2 of 2 clips"]

@@ -13,6 +13,9 @@ from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column
 from distmfcc.validation import flattened
 
+MARK_PREFIX = ".distmfcc-mark-"
+"""Of a file by which workers show that they see the output."""
+
 # Left by a crash before or in the very first write, by formatting a disk, and by the Finder.
 _HARMLESS = {LOCK, f"{layout.METADATA}.__lock", "lost+found", ".DS_Store"}
 
@@ -58,11 +61,6 @@ def refusing(output: StorePath) -> Iterator[None]:
 def nearest_existing(output: Path) -> Path:
     """The output itself, or the closest thing above it that exists."""
     return next(path for path in (output, *output.parents) if os.path.lexists(path))
-
-
-def paths_to_see(output: StorePath) -> list[str]:
-    """What a worker's file system must show, if it is to write there."""
-    return [str(nearest_existing(output))] if isinstance(output, Path) else []
 
 
 def check_not_locked(output: StorePath) -> None:
@@ -120,7 +118,8 @@ def _attributes(output: StorePath) -> layout.Json | None:
     if not output.is_dir() if isinstance(output, Path) else backend.is_file(output):
         raise JobError(f"output: {output} exists and is not a folder. Choose another path.")
     attributes = layout.read_attributes(output)
-    if attributes is None and (others := sorted(set(backend.names(output)) - _HARMLESS)):
+    names = set(backend.names(output) if attributes is None else ()) - _HARMLESS
+    if others := sorted(name for name in names if not name.startswith(MARK_PREFIX)):
         raise JobError(
             f"output: {output} holds something that is not a distmfcc store ({others[0]}"
             f"{', ...' if len(others) > 1 else ''}). Choose a new or empty folder."

@@ -4,6 +4,7 @@
 again, and refuses to start any from a Dask worker. The program is `python -m distmfcc.children`.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -22,6 +23,13 @@ _Result = TypeVar("_Result")
 _EXIT_SECONDS = 2.0
 _ITEMS_AT_HOME = 32
 _MOST_MAPPERS = 4  # the caller's own share keeps more from being busy
+_USERS_SETTINGS = "DISTMFCC_USERS_SETTINGS"
+_OUR_SETTINGS = (
+    *("PYTHONPATH", "PYTHONHASHSEED", "PYTHONWARNINGS"),
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"),
+)
+"""What `start_python` and a local cluster change."""
 
 
 def usable_cores() -> set[int]:
@@ -33,12 +41,20 @@ def usable_cores() -> set[int]:
 def start_python(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
     """It imports what this process would. Ctrl-C reaches only us, to stop it in order."""
     paths = os.pathsep.join(map(os.path.abspath, sys.path))
+    users = {_USERS_SETTINGS: json.dumps({name: os.environ.get(name) for name in _OUR_SETTINGS})}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
-        env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+        env=users | os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
         start_new_session=True,
         **options,
     )
+
+
+def users_environment() -> dict[str, str]:
+    """For the user's own programs: without what was set for our processes."""
+    settings = os.environ | json.loads(os.environ.get(_USERS_SETTINGS, "{}"))
+    settings.pop(_USERS_SETTINGS, None)
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 class Child:

@@ -42,9 +42,9 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
             show(tally.progress)
             shift, started_at = _Shift(order, crew, line, tally, builder.basis, show), time.time()
             if ready:
-                shift.work_on(tally.left(), ready)
+                shift.work_on(tally.left(have_failed=False), ready, is_retry=False)
                 # A fault may have passed, or have been a host's and not the clip's.
-                shift.work_on(tally.new_failures(), ready)
+                shift.work_on(tally.left(have_failed=True), ready, is_retry=True)
             running = time.time() - started_at
         report = _finish(order, builder, tally, line)
     start_up = started_at - order.submitted_at
@@ -77,7 +77,7 @@ class _Shift:
     tasks_by_worker: Counter[str] = field(default_factory=Counter)
     effort: Effort = field(default_factory=Effort)
 
-    def work_on(self, entries: Positions, ready: Ready) -> None:
+    def work_on(self, entries: Positions, ready: Ready, is_retry: bool) -> None:
         if not len(entries):
             return
         job, listed = self.order.job, self.order.listing.clips
@@ -85,7 +85,8 @@ class _Shift:
         files = listed.files.with_only(entries)
         parts, sample = divide(files, len(ready.workers), largest_task)
         parts = [entries[part] for part in parts]
-        plan = Plan(new_plan_id(self.basis), listed, parts, bool(job.features.dither_lsb))
+        needs_seeds = bool(job.features.dither_lsb)
+        plan = Plan(new_plan_id(self.basis), listed, parts, needs_seeds, is_retry)
         awaited = set(sample)
         for done in self.crew.run(map(plan.task, range(len(plan))), self.line):
             number = done.task.number
@@ -94,7 +95,7 @@ class _Shift:
             self.tally.add(DoneRecord.read(record_path(job.output, plan.id, number)), parts[number])
             self.show(self.tally.progress)
             awaited.discard(number)
-            if sample and not awaited:
+            if sample and not (awaited or is_retry):
                 self.tally.check_something_works()
 
 

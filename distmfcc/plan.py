@@ -34,6 +34,8 @@ class Task:
     """Of the entries."""
     mtimes_ns: NDArray[np.int64]
     """Of the files."""
+    is_retry: bool = False
+    """All of them have failed before, so it is no surprise if they do again."""
 
     def entries(self) -> Origins:
         """As its done record describes them."""
@@ -48,6 +50,7 @@ class Plan:
     parts: list[Positions]
     """The entries of each task."""
     needs_seeds: bool = False
+    is_retry: bool = False
 
     def __len__(self) -> int:
         return len(self.parts)
@@ -57,7 +60,7 @@ class Plan:
         files, ids = listed.files.with_only(entries), listed.ids.take(listed.positions[entries])
         mtimes_ns = listed.mtimes_ns[listed.files.files_of(entries[files.bounds[:-1]])]
         files = replace(files, ids=ids) if self.needs_seeds else files
-        return Task(self.id, number, files, ids, mtimes_ns)
+        return Task(self.id, number, files, ids, mtimes_ns, self.is_retry)
 
 
 def costs(files: Files) -> NDArray[np.int64]:

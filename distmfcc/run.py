@@ -7,6 +7,7 @@ import concurrent.futures.thread  # noqa: F401
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -84,6 +85,7 @@ class Run:
             self._outcome = work(self._show)
         except Exception as error:
             self._outcome = as_user_error(error)
+            traceback.clear_frames(error.__traceback__)  # they hold the workers' pools
         finally:
             self._ended.set()
 

@@ -28,6 +28,7 @@ class Tally:
         self._matcher = Matcher(self._listed)
         self._is_wanted = order.update.is_due[self._listed.positions]
         """Due, and not stored yet."""
+        self._has_failed = order.update.has_failed[self._listed.positions]
         counts = np.diff(order.files.bounds)
         self._costs = np.zeros(len(self._listed), np.int64)
         self._costs[self._is_wanted] = np.repeat(costs(order.files) // counts, counts)
@@ -39,12 +40,13 @@ class Tally:
         self.start_clock()
 
     def take_over(self, record: DoneRecord) -> bool:
-        """An earlier run's clips whose sources are unchanged. Returns whether there were any."""
+        """An earlier run's clips whose sources are unchanged. Returns whether it told of any."""
         match = self._matcher.match(record.entries["id"], record.entries)
         entries = self._listed.entries_at(match.positions)
-        is_taken = (match.is_unchanged & self._is_wanted[entries])[record.source]
-        self._store(record, entries[record.source], is_taken)
-        return bool(is_taken.any())
+        is_wanted, failed = match.is_unchanged & self._is_wanted[entries], list(record.failures)
+        self._has_failed[entries[failed][is_wanted[failed]]] = True
+        self._store(record, entries[record.source], is_wanted[record.source])
+        return bool(is_wanted.any())
 
     def start_clock(self) -> None:
         self.at_start, self._started = self.progress, time.monotonic()
@@ -52,7 +54,9 @@ class Tally:
     def add(self, record: DoneRecord, entries: Positions) -> None:
         """Of a task of this run, which had these entries."""
         self._reasons |= {entries.item(at): reason for at, reason in record.failures.items()}
-        self._count(entries[list(record.failures)])
+        failed = entries[list(record.failures)]
+        self._has_failed[failed] = True
+        self._count(failed)
         stored = entries[record.source]
         self._store(record, stored, self._is_wanted[stored])
         now, seconds = self.progress, time.monotonic() - self._started
@@ -62,19 +66,15 @@ class Tally:
             seconds_left=seconds * (1 - now.fraction) / (now.fraction - self.at_start.fraction),
         )
 
-    def left(self) -> Positions:
-        return np.flatnonzero(self._is_wanted)
-
-    def new_failures(self) -> Positions:
-        """Those that no earlier run saw fail."""
-        failed = np.sort(np.fromiter(self._reasons, np.int64, len(self._reasons)))
-        return failed[~self._order.update.has_failed[self._listed.positions[failed]]]
+    def left(self, have_failed: bool) -> Positions:
+        """Of those that are not stored, the ones that have failed in any run, or the others."""
+        return np.flatnonzero(self._is_wanted & (self._has_failed == have_failed))
 
     def check_something_works(self) -> None:
         """Raises RunError if all clips so far have failed, and are too many for chance."""
         if self._parts or self.progress.fraction == 1:
             return
-        failed = self.new_failures().tolist()
+        failed = sorted(self._reasons)
         if len(failed) < max(SAMPLE_FILES, self._job.allow_failures + 1):
             return
         ids = map(bytes.decode, self._listed.ids.take(self._listed.positions[failed]))

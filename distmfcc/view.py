@@ -54,6 +54,14 @@ class View:
                 "permissions."
             ) from error
 
+    def forget_changed_inputs(self) -> None:
+        """A file that is still being written says nothing of a worker's storage."""
+        for location, expected in list(self.inputs.items()):
+            with suppress(OSError, JobError):
+                if _glance(location) == expected:
+                    continue
+            del self.inputs[location]
+
     def has_lost_its_mark(self) -> bool:
         return isinstance(self.mark, Path) and not self.mark.exists()
 

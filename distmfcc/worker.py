@@ -66,6 +66,7 @@ class Worker:
             files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // threads)),
             stopping=threading.Event(),
             hang_seconds=job.cluster.hang_seconds,
+            allow_failures=job.allow_failures,
             reads=ReadWatch(job.cluster.hang_seconds),
             dtype=job.store.dtype,
         )
@@ -105,7 +106,7 @@ class Worker:
     def _process(self, task: Task, on_all_queued: Callable[[], None]) -> Effort:
         files, limits = task.files, self._limits
         clock = StageClock(self._routes.mark)
-        shard = Shard(files, self._setting, RowWriter(self._array), clock)
+        shard = Shard(task, self._setting, RowWriter(self._array), clock)
         cost = int(costs(files).sum())
         busy_threads = min(self.abilities.threads, cost // limits.smallest_stretch_bytes)
         bounds = balanced_bounds(files, max(cost // limits.stretch_bytes + 1, busy_threads))
@@ -116,7 +117,7 @@ class Worker:
         on_all_queued()
         if not self._wait(shard, queued):
             shard.errors.append(RunCancelled("A read never returned."))
-            shard = Shard(files, self._setting, RowWriter(self._array), clock)
+            shard = Shard(task, self._setting, RowWriter(self._array), clock)
             for positions in stretches:
                 self._routes.take(shard, positions, tries_gpu=False)
         self._routes.check_can_work()

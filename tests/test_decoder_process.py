@@ -235,11 +235,17 @@ def test_many_losses_stop_the_run_unless_a_good_file_still_decodes(tmp_path, mon
     monkeypatch.setattr(mishaps, "_MOST_CRASHES", 3)
     for name in "bcdefghi":
         spoil(put(tmp_path / f"in/{name}.wav", encode(CLIP)), "segfault")
-    with pytest.raises(RunError, match=r"3 decoders in a row .* crashed \(Segm.*, at .*d\.wav"):
+    with pytest.raises(RunError, match=r"3 decoders in a row .* crashed \(Segm.*, at d\.wav"):
         run_job(tmp_path / "in", tmp_path / "none", cluster={"threads": 1})
     put(tmp_path / "in/a.wav", encode(CLIP))
     _, store = run_job(tmp_path / "in", tmp_path / "out", cluster={"threads": 1})
     assert (store.ids, len(store.failures)) == (["a.wav"], 8)
+    put(tmp_path / "in/z.wav", encode(CLIP))
+    assert len(run_job(tmp_path / "in", tmp_path / "out")[1]) == 2, "known failures do not count"
+    assert len(run_job(tmp_path / "in", tmp_path / "out")[1].failures) == 8
+    (tmp_path / "in/a.wav").unlink()
+    _, store = run_job(tmp_path / "in", tmp_path / "none", cluster={"threads": 1}, allow_failures=8)
+    assert store.ids == ["z.wav"]
 
 
 @pytest.mark.parametrize(

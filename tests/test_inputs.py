@@ -380,3 +380,14 @@ def test_numbered_folders_with_equal_names_are_refused(tmp_path):
         put(tmp_path / part / "a.wav", WAV)
     with pytest.raises(JobError, match=r"part0/a\.wav and .*part1/a\.wav would both have the id"):
         planned(tmp_path / "part{0..1}")
+
+
+def test_commands_get_the_users_environment_on_a_local_cluster(corpus, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    names = "${PYTHONPATH-},${PYTHONHASHSEED-},$OMP_NUM_THREADS"
+    put(
+        corpus / "k/wav.scp", f"a echo {names} > {corpus}/seen; cat {corpus}/audio/a.wav |".encode()
+    )
+    run_job(corpus / "k", corpus / "out", allow_commands=True, cluster={"workers": 1})
+    assert (corpus / "seen").read_text() == f"{os.environ.get('PYTHONPATH', '')},,7\n"

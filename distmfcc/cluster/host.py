@@ -11,23 +11,26 @@ import gc
 import logging
 import os
 import pickle
+import resource
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from threading import Event, Thread
+from threading import Event, Thread, Timer
 from typing import Any, BinaryIO
 
 from distmfcc.cluster import nursery
-from distmfcc.errors import as_user_error
+from distmfcc.errors import JobError, as_user_error
 from distmfcc.family import SCRATCH_VARIABLE, end_own_family
 from distmfcc.importing import without_collections
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.3
+_START_SECONDS = 300  # Dask waits for ever if the system refuses it a process
+_OPEN_FILES = 1 << 16  # each worker takes 14, and the usual limit is 1,024
 
 
 class _Host:
@@ -46,6 +49,7 @@ class _Host:
         _in_background(self._watch_parent)
         try:
             if device:
+                _make_room_for_workers()
                 os.mkdir(scratch, 0o700)
                 tempfile.tempdir = scratch
                 nursery.start(device)
@@ -67,7 +71,13 @@ class _Host:
 
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters is an error
         _in_background(self._listen)
+        too_late = JobError(
+            f"The cluster did not start within {_START_SECONDS} s. Lower cluster.workers, or "
+            "raise the limits on open files and processes (`ulimit -a`)."
+        )
+        (deadline := Timer(_START_SECONDS, self._send, [too_late])).start()
         client = self._cluster.enter_context(connect(self._inbox.get(), device))
+        deadline.cancel()
         order = self._inbox.get()
         # The cluster closes while the index is being written, and nothing waits for that.
         crew = DaskCrew(order, client, bool(device), lambda: _in_background(self._cluster.close))
@@ -96,6 +106,16 @@ class _Host:
         self._cancelled.set()
         self._is_over.wait(_GRACE_SECONDS)  # a bucket's lock would take long to lapse
         end_own_family()
+
+
+def _make_room_for_workers() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    try:
+        os.getcwd()
+    except FileNotFoundError:  # `multiprocessing` starts no process from a deleted folder
+        os.chdir("/")
 
 
 def _in_background(work: Callable[[], object]) -> None:

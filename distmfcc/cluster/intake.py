@@ -56,6 +56,7 @@ class Intake:
         if not self._is_own_cluster and (self._view is None or self._view.has_lost_its_mark()):
             self._view = View.take(self._order.files, self._order.job.output)
         view = self._view
+        files_shown = len(view.inputs) if view else 0
 
         async def ask() -> Survey:
             if not self._is_own_cluster:
@@ -68,8 +69,10 @@ class Intake:
         def take(survey: Survey) -> None:
             member.survey, member.host = survey, survey.host
             if not survey.other_view:
-                member.enter(Stage.SURVEYED)
-            elif view and view.has_lost_its_mark():
+                return member.enter(Stage.SURVEYED)
+            assert view is not None
+            view.forget_changed_inputs()
+            if view.has_lost_its_mark() or len(view.inputs) < files_shown:
                 member.enter(Stage.NEW)
             else:
                 self._on_failure(member, JobError(f"The {member} {survey.other_view}"))

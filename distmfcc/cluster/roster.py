@@ -15,6 +15,7 @@ RETURN_SECONDS = 60.0
 _MOST_BREAKS = 3
 _TASKS_THAT_FORGIVE = 100
 _MOST_LOSSES = 8
+_SUSPENDED_SECONDS = 10.0
 _SETTLING_SECONDS = 1.0  # by then the scheduler knows whether a worker that failed has gone
 
 
@@ -33,7 +34,7 @@ class Roster:
         self._members: dict[str, Member] = {}
         self._seats = defaultdict[str, Seat](Seat)
         self._due_back: dict[Seat, float] = {}
-        self._last_hope = time.monotonic()
+        self._last_hope = self._checked_at = time.monotonic()
         self.is_starting = True
         """So long, a worker that does not fit makes the job refused."""
 
@@ -72,6 +73,10 @@ class Roster:
     def check(self) -> None:
         """Raises the error that ends the run, if there is one."""
         now, members = time.monotonic(), self.members
+        if now - self._checked_at > _SUSPENDED_SECONDS:  # the workers may have been, too
+            self._last_hope = now
+            self._due_back = dict.fromkeys(self._due_back, now + RETURN_SECONDS)
+        self._checked_at = now
         out = sorted((m for m in members if m.stage is Stage.OUT), key=lambda m: m.since)
         for member in out:
             if self.is_starting and isinstance(member.refusal, JobError):

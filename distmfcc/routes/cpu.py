@@ -30,7 +30,7 @@ class CpuRoute:
     def __init__(self, setting: Setting, encoder: Encoder) -> None:
         self._setting, self._encoder, self._engine = setting, encoder, encoder.engine
         self.decoders = DecoderPool(setting, encoder.engine.pin)
-        self._streak = Streak()
+        self._streak = Streak(setting.allow_failures)
 
     def run(self, shard: Shard, positions: Positions, is_shared: bool = True) -> None:
         """If it `is_shared`, idle readers help with the pieces of a long recording."""
@@ -76,7 +76,9 @@ class CpuRoute:
         """
         files, rest = shard.files, entries[at:]
         position = files.files_of(rest[:1]).item()
-        self._streak.add(lost, files.source(position), partial(self._decodes, shard))
+        if not shard.task.is_retry:
+            clip_id = shard.task.ids[rest[0]].decode()
+            self._streak.add(lost, clip_id, partial(self._decodes, shard))
         kills[position] += lost.is_from_outside
         if not (lost.is_from_outside and kills[position] == 1):
             reason = reason_for_loss(lost, files.access[position] == Access.COMMAND)

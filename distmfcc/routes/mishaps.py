@@ -22,7 +22,8 @@ def reason_for_loss(lost: Lost, is_command: bool) -> str:
 class Streak:
     """The decoders that a worker has lost since one of them last gave a batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, allow_failures: int) -> None:
+        self._allow_failures = allow_failures
         self._lock = threading.Lock()
         self._losses = self._hangs = 0
         self._witness: Lot | None = None
@@ -32,21 +33,19 @@ class Streak:
         with self._lock:
             self._losses, self._hangs, self._witness = 0, 0, witness
 
-    def add(self, lost: Lost, source: str, decodes: Callable[[Lot], bool]) -> None:
-        """Raises RunError if it is long, unless a file that was good before still `decodes`.
-
-        So bad files may come in any number, as they do when only failed clips are tried again.
-        """
+    def add(self, lost: Lost, clip_id: str, decodes: Callable[[Lot], bool]) -> None:
+        """Raises RunError if it is long, unless a file that was good before still `decodes`."""
         with self._lock:
             self._losses, self._hangs = self._losses + 1, self._hangs + lost.is_hang
-            if self._losses < _MOST_CRASHES and self._hangs < _MOST_HANGS:
+            is_short = self._losses < _MOST_CRASHES and self._hangs < _MOST_HANGS
+            if is_short or self._losses <= self._allow_failures:
                 return
             losses, witness = self._losses, self._witness
         if not (witness and decodes(witness)):
             needs = "that the input can be read" if lost.is_hang else "`distmfcc doctor`"
             raise RunError(
                 f"{losses} decoders in a row were lost, and none decoded anything. The last {lost}"
-                f", at {source}. Check {needs}, or remove these files from the input; then run "
-                "the same job again to go on from here."
+                f", at {clip_id}. Check {needs}, or raise allow_failures if these files are to "
+                "blame; then run the same job again to go on from here."
             )
         self.end(witness)

@@ -34,6 +34,7 @@ class Setting(Sizing):
     helpers: Helpers
     stopping: threading.Event
     hang_seconds: float
+    allow_failures: int
     reads: ReadWatch
     dtype: str
     """Of the store."""

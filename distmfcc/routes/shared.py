@@ -11,10 +11,11 @@ from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.moments import Sums, sums_width
 from distmfcc.dsp.resampling import rate_at_speed, resampled_length
 from distmfcc.errors import RunCancelled
+from distmfcc.plan import Task
 from distmfcc.routes.cuts import fitted
 from distmfcc.routes.encoders import Encoded
 from distmfcc.routes.setting import Setting
-from distmfcc.sources.clips import Files, Positions
+from distmfcc.sources.clips import Positions
 from distmfcc.sources.cuts import Cuts, cuts_of
 from distmfcc.sources.entries import Access, Blob
 from distmfcc.sources.fetch import Fetched, contents_of, fetch
@@ -40,7 +41,7 @@ class _Stored(NamedTuple):
 class Shard:
     """A task's files, and what has become of each entry. Its clips must come in their order."""
 
-    files: Files
+    task: Task
     setting: Setting
     writer: RowWriter
     clock: StageClock
@@ -51,7 +52,7 @@ class Shard:
         no_sums = np.empty((0, sums_width(self.setting.recipe.dims)))
         self._stored = [_Stored(Place(), nothing, nothing, no_sums)]
         self._misfits: list[int] = []
-        files = self.files
+        files = self.files = self.task.files
         self.is_settled = np.zeros(files.entry_count, bool)
         """Whether each entry is stored or has failed."""
         self.decoded_on_gpu = np.zeros(files.entry_count, bool)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import IO
 
 from distmfcc.audio.file import LocalFile, write_scratch
+from distmfcc.children import users_environment
 from distmfcc.errors import ClipError, RunError
 from distmfcc.locations import shown
 from distmfcc.passing import retried, scratch_errors
@@ -52,7 +53,12 @@ def _start(command: bytes, output: IO[bytes], said: IO[bytes]) -> "subprocess.Po
     arguments: list[str | bytes] = ["bash", "-o", "pipefail", "-c", command]
     try:
         return subprocess.Popen(
-            arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=said, process_group=0
+            arguments,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=said,
+            env=users_environment(),
+            process_group=0,
         )
     except OSError as error:
         if error.errno == errno.E2BIG:

@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.errors import RunError
 from distmfcc.store import disk_lock
 
 _WRITES_IN_FLIGHT = 64
+_writer: dict[str, int] = {}
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -82,6 +84,11 @@ class Disk:
     def write_files(self, folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
         import tensorstore
 
+        if _writer.setdefault("pid", os.getpid()) != os.getpid():
+            raise RunError(  # tensorstore would abort it
+                "This process is a fork of one that has written a store, so it cannot write one "
+                "itself. Start it with `spawn`."
+            )
         pending, above = iter(files), set[Path]()
         # A path, not a URL, so that `%`, `#` and `?` in a name mean nothing.
         kvstore: Any = tensorstore.KvStore.open({"driver": "file", "path": f"{folder}/"}).result()

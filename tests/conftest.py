@@ -28,7 +28,10 @@ def pytest_runtest_setup(item):
 def host_device(tmp_path_factory):
     if not shutil.which("g++") and not os.environ.get("CI"):
         pytest.skip("running kernels on the host needs g++")
-    return HostDevice(tmp_path_factory.mktemp("kernels"))
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "kernels"
+    folder.mkdir(exist_ok=True)
+    return HostDevice(folder)
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -1,9 +1,10 @@
 """A stand-in for a GPU that runs the unmodified kernels on the host, under ASan and UBSan."""
 
+import fcntl
 import hashlib
 import subprocess
 import tempfile
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,14 @@ def run(command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     if done.returncode:
         raise RuntimeError(done.stderr[:4000])
+
+
+@contextmanager
+def turn_at(path):
+    """Test processes share what they build."""
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class HostStream:
@@ -72,16 +81,17 @@ class HostDevice:
 
     def compile(self, source, names):
         program = self.build_folder / hashlib.sha256(source.encode()).hexdigest()
-        if not program.exists():
-            each = " ".join(f"ACTION({name})" for name in names)
-            whole = f'{source}\n#define FOR_EACH_KERNEL(ACTION) {each}\n#include "runner.h"\n'
-            headers = ["-I", HERE, "-include", self._precompiled_header()]
-            run(["g++", *FLAGS, *headers, "-x", "c++", "-", "-o", program], input=whole)
+        with turn_at(program):
+            if not program.exists():
+                each = " ".join(f"ACTION({name})" for name in names)
+                whole = f'{source}\n#define FOR_EACH_KERNEL(ACTION) {each}\n#include "runner.h"\n'
+                with turn_at(header := self.build_folder / "all.h"):
+                    headers = ["-I", HERE, "-include", self._precompiled(header)]
+                run(["g++", *FLAGS, *headers, "-x", "c++", "-", "-o", program], input=whole)
         return [(program, name) for name in names]
 
-    def _precompiled_header(self):
+    def _precompiled(self, header):
         """The standard library takes longer to compile than a kernel."""
-        header = self.build_folder / "all.h"
         if not header.exists():
             names = (
                 "cstdio",

@@ -24,7 +24,16 @@ from distmfcc.integrations.exports.kaldi_keys import keys_of
 from distmfcc.integrations.exports.pins import read_pinned
 from tests.exporting import OLD_STORES, command, json_lines, with_index, write_calls
 from tests.servers import ObjectStore
-from tests.support import assert_same_bits, flip_a_bit, put, run_job, run_python, snapshot
+from tests.support import (
+    assert_same_bits,
+    encode,
+    flip_a_bit,
+    put,
+    run_job,
+    run_python,
+    snapshot,
+    speech,
+)
 
 LISTS = {"lhotse": "cuts.jsonl.gz", "kaldi": "feats.scp", "npy": "arrays.jsonl"}
 AWKWARD_IDS = [
@@ -289,3 +298,29 @@ def test_damaged_missing_and_empty_stores(calls, tmp_path, monkeypatch):
     assert re.match("2 .*nothing to export", export(with_index(calls, tmp_path / "e", []).path))
     monkeypatch.setitem(sys.modules, "kaldiio", None)
     assert re.match(r"2 .*distmfcc\[kaldi\]", export(calls.path))
+
+
+@pytest.mark.parametrize("given", ["train", "train/wav.scp"])
+def test_no_export_replaces_a_part_of_the_stores_input(tmp_path, output, monkeypatch, given):
+    monkeypatch.chdir(tmp_path)
+    folder, clip = tmp_path / "train", put(tmp_path / "a.wav", encode(speech(8000)))
+    put(folder / "wav.scp", f"a {clip}\n".encode())
+    for name in "utt2spk", LISTS["lhotse"], LISTS["npy"]:
+        put(folder / name, b"a mine\n")
+    store, before = run_job(given, output, features="lhotse-fbank")[1], snapshot(folder)
+    os.symlink(folder, "link")
+    monkeypatch.chdir("/")
+    for to in LISTS:
+        with pytest.raises(JobError, match="belongs to the store's input"):
+            distmfcc.export(store, tmp_path / "link", to, overwrite=True)
+    assert snapshot(folder) == before
+    for _ in range(2):
+        assert distmfcc.export(store, tmp_path, "kaldi", overwrite=True).clips == 1
+
+
+@pytest.mark.parametrize("given", ["cuts.jsonl", "c*.jsonl"])
+def test_a_manifest_that_was_the_input_is_not_replaced(calls, tmp_path, given):
+    name, inputs = put(tmp_path / "cuts.jsonl", b"mine").name, [str(tmp_path / given)]
+    refusal = pytest.raises(JobError, match="belongs to the store's input")
+    with refusal, staging.staged(calls.path, tmp_path, [name], True, inputs):
+        pass

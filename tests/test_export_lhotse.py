@@ -1,6 +1,7 @@
 """Exported cuts. The first tests need no Lhotse."""
 
 import os
+import pickle
 import shutil
 
 import numpy as np
@@ -112,7 +113,6 @@ def test_cuts_give_their_own_rows_or_an_error_whatever_becomes_of_the_store(
     audio, output, tmp_path
 ):
     def assert_lost(*ids):
-        pins._opened.clear()
         for clip_id, cut in cuts.items():
             if clip_id in ids:
                 with pytest.raises(StoreError, match="Export the cuts again"):
@@ -129,7 +129,7 @@ def test_cuts_give_their_own_rows_or_an_error_whatever_becomes_of_the_store(
     run_job(audio, output, features="lhotse-fbank")
     assert_lost()
 
-    [place] = pins._opened
+    [place] = [each for each in pins._opened if each[0] == str(output)]
     pins._opened[place] = pins.Pins.open(*place)
     distmfcc.tidy(output)  # under a reader that has not read yet
     assert_same_bits(load(cuts["d.wav"]), first["d.wav"])
@@ -224,3 +224,37 @@ def test_forked_and_spawned_data_loader_workers(calls, cut_set, tmp_path):
     ids = list(cut_set(calls).ids) * 2
     done = run_python("-c", _TRAINING, calls.path, tmp_path / "calls.jsonl.gz")
     assert (done.returncode, sorted(done.stdout.splitlines())) == (0, sorted(ids)), done.stderr
+
+
+@pytest.mark.parametrize("change", ["audio", "dtype"])
+def test_cuts_notice_a_store_that_was_made_again_with_the_same_rows(
+    audio, output, tmp_path, change
+):
+    clip = put(audio / "a.wav", encode(speech(8000)))
+    store = run_job(audio, output, features="lhotse-fbank")[1]
+    [cut], pickled = exported(store, tmp_path).values(), pickle.dumps(store)
+    load(cut)
+    shutil.rmtree(output)
+    if change == "audio":
+        os.utime(put(clip, encode(speech(8000, 50_000))), (1, 1))
+    dtype = "float16" if change == "dtype" else "float32"
+    run_job(audio, output, features="lhotse-fbank", store={"dtype": dtype})
+    for _ in ("a running process", "a new one"):
+        with pytest.raises(StoreError, match="Export the cuts again"):
+            load(cut)
+        pins._opened.clear()
+    with pytest.raises(StoreError, match="not the store that was pickled"):
+        pickle.loads(pickled)
+
+
+def test_a_column_named_position(audio, output, tmp_path):
+    rows = ["id,path,position"]
+    for number in range(2):  # the second run is an update
+        put(audio / f"{number}.wav", encode(speech(8000, 9000 * number)))
+        rows.append(f"c{number},{number}.wav,{1 - number}")
+        manifest = put(audio / "clips.csv", "\n".join(rows).encode())
+        store = run_job(manifest, output, features="lhotse-fbank")[1]
+    cuts = exported(store, tmp_path)
+    assert [cut["supervisions"][0]["custom"]["position"] for cut in cuts.values()] == ["1", "0"]
+    for clip_id, cut in cuts.items():
+        assert_same_bits(load(cut), store[clip_id])

@@ -162,7 +162,7 @@ def test_the_disk_hears_of_a_batch_only_if_the_last_needed_it(store, expected, m
     asked, counts = [], iter([8, 8, 16])
     monkeypatch.setattr(read_ahead, "_blocks_read", counts.__next__)
     monkeypatch.setattr(os, "posix_fadvise", lambda _, *span: asked.append(span[:2]))
-    start = Column(store.path / "index-1/start")[3] % 256
+    start = Column(store.path / "index-1/start").read_all().item(3) % 256
     for times in (1, 1, 2):
         assert_batch(store.batch([1, 3]), [expected[1], expected[3]])
         assert asked == [(start // 16 * 1284, 1284)] * times
@@ -299,6 +299,7 @@ def test_subsets(store):
     order = [59, 3, 0, 44, 10, 2, 23, 17]
     some = store.subset([IDS[at] for at in order])
     assert_subset(some, store, order)
+    assert store.subset(dict.fromkeys(some.ids).keys()).ids == some.ids
     assert_subset(store.subset(set(some.ids)), store, sorted(order))
     assert_subset(store.subset(positions=range(50, 5, -9)), store, [50, 41, 32, 23, 14])
     assert_subset(store.subset(speakers=["s6"]), store, list(range(6, 60, 7)))
@@ -488,3 +489,13 @@ def test_a_fork_needs_no_listing_of_the_bucket(in_bucket, store):
     in_bucket.server.fault = None
     remote = distmfcc.open(in_bucket.url)
     assert in_a_fork(check)
+
+
+def test_a_store_that_is_made_again_under_its_reader_is_noticed(copy):
+    store = Store(copy)
+    store.batch([0, 3])
+    shutil.rmtree(copy)
+    write_store(copy, "float32")
+    for read in (lambda: store[0], lambda: store.batch([0, 3]), lambda: store.speakers):
+        with pytest.raises(StoreError, match="deleted since the store was opened"):
+            read()

@@ -219,3 +219,15 @@ def test_a_clip_takes_a_few_bytes():
         tracemalloc.stop()
     assert kept < 12 * len(lengths)
     assert peak < 20 * len(lengths)
+
+
+def test_a_loop_is_tracked_through_a_wrapper_that_starts_it_late():
+    sampler = BucketBatches(lengths_of("read", 100), 5000)
+
+    def wrapper():
+        yield from prefetching(sampler)
+
+    for epoch in range(2):
+        for used, _ in enumerate(sampler.track(wrapper()), 1):
+            state = sampler.state_dict()
+            assert (state["epoch"], state["batch"]) == (epoch, used)

@@ -3,10 +3,12 @@
 import copy
 import gc
 import itertools
+import multiprocessing
 import pickle
 import re
 import shutil
 import sys
+import warnings
 
 import numpy as np
 import psutil
@@ -93,6 +95,22 @@ def test_short_clips_are_repeated_or_kept(store, positions):
 def test_bad_options_are_named(store, options, message):
     with pytest.raises(JobError, match=message):
         ItemReader(store, **options)
+
+
+def test_an_inputs_column_may_have_one_of_our_names(tmp_path):
+    names = "source", "length", "position", "speaker_number"
+    put(tmp_path / "a.wav", encode(speech(8000)))
+    manifest = put(tmp_path / "m.csv", f"path,{','.join(names)}\na.wav,web,long,near,7".encode())
+    store = run_job(manifest, tmp_path / "out.zarr")[1]
+    wanted = ["store.source", *(f"input.{name}" for name in names)]
+    fields = ItemReader(store, wanted).read([0], ()).fields
+    assert [fields[name][0] for name in wanted] == [*store.sources, "web", "long", "near", "7"]
+    assert (fields["length"], fields["position"]) == (store.lengths.tolist(), [0])
+    for name in names:
+        with pytest.raises(JobError, match=f"'input.{name}'"):
+            ItemReader(store, [name])
+    with pytest.raises(KeyError, match=r"'store\.source' or 'input\.source'"):
+        store.values("source", [0])
 
 
 def test_without_pytorch_the_error_says_what_to_install(monkeypatch):
@@ -235,7 +253,7 @@ def test_resuming_repeats_what_was_drawn_but_not_used(store, ours, load, monkeyp
     assert [batch["position"].tolist() for batch in seen] == list(whole)
 
     batches = iter(load(dataset, 1, batch_sampler=stopped))
-    with pytest.warns(UserWarning, match="would skip them"):
+    with pytest.warns(UserWarning, match="may skip them"):
         stopped.state_dict()
 
 
@@ -264,6 +282,74 @@ def test_torchdata_resumes_it(store, ours, workers, sets_epoch):
     expected, stops = run()
     for done, state, epoch in stops[:5]:
         assert run(state, epoch)[0] == expected[done:]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_subclass_gives_its_own_items(store, torch, ours, load, dtype):
+    class Own(ours.StoreDataset):
+        def __getitem__(self, position):
+            features = (
+                super().__getitem__(position)["features"].numpy()[::-1].astype(dtype, copy=False)
+            )
+            labels = {"tokens": torch.ones(position), "words": ["a"] * position, "note": None}
+            return {"features": features, "label": position, "pair": np.ones(2), **labels}
+
+    [batch] = load(torch.utils.data.Subset(Own(store), [1, 9]), batch_size=2)
+    assert_same_bits(batch["features"][1].numpy(), store[9][::-1].astype(dtype))
+    assert not batch["features"][0, store.lengths[1] :].any()
+    assert (batch["label"].tolist(), batch["pair"].shape) == ([1, 9], (2, 2))
+    assert [*map(len, batch["tokens"] + batch["words"]), *batch["note"]] == [1, 9, 1, 9, None, None]
+    with pytest.raises(JobError, match="your own collate_fn"):
+        ours.collate([(store[0], 1)])
+
+
+def test_a_copy_has_attributes_of_its_own(store, ours):
+    dataset = ours.StoreDataset(store)
+    copy.copy(dataset).transform = None
+    assert not hasattr(dataset, "transform")
+
+
+def test_validation_within_an_epoch_leaves_its_crops_alone(store, torch, ours, load):
+    dataset, data = ours.StoreDataset(store, crop_frames=10), torch.utils.data
+    training = data.ConcatDataset([data.Subset(dataset, each) for each in ([8, 2], range(12, 20))])
+    held_out = data.Subset(dataset, range(20, 30))
+    sampler, seen = ours.BucketSampler(training, 30), {}
+    sampler.set_epoch(3)
+    for batch in load(training, batch_sampler=sampler):
+        seen |= zip(batch["position"].tolist(), batch["features"], strict=True)
+        list(load(held_out, batch_sampler=ours.BucketSampler(held_out, 100)))
+    dataset.set_epoch(3)
+    assert [torch.equal(dataset[at]["features"], crop) for at, crop in seen.items()] == [True] * 10
+
+
+def test_an_untracked_loop_is_warned_to_its_last_batch(store, ours, load, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torchdata.stateful_dataloader", raising=False)
+    dataset = ours.StoreDataset(store)
+    sampler = ours.BucketSampler(dataset, 400)
+    loader = load(dataset, 1, batch_sampler=sampler, persistent_workers=True)
+    for _ in loader:
+        with pytest.warns(UserWarning, match="may skip them"):
+            sampler.state_dict()
+    list(sampler.track(loader))
+    with warnings.catch_warnings(action="error"):
+        assert sampler.state_dict()["epoch"] == 2
+
+
+def test_a_forked_process_keeps_its_batch(store, ours, load):
+    def check(batch):
+        has_ended.wait()
+        assert_is_from(store, batch)
+
+    context = multiprocessing.get_context("fork")
+    has_ended = context.Event()
+    for step, batch in enumerate(load(ours.StoreDataset(store), 1, sampler=range(29, 8, -1))):
+        assert_is_from(store, batch)
+        if step == 1:
+            child = context.Process(target=check, args=[batch], daemon=True)
+            child.start()
+    has_ended.set()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_ranks_must_be_known(store, ours, monkeypatch):

@@ -64,7 +64,9 @@ def change_column(store, name, change):
 
 
 def change_clip(store, position, change):
-    start, length = (Column(store / "index-1" / name)[position] for name in ("start", "length"))
+    start, length = (
+        Column(store / "index-1" / name).read_all().item(position) for name in ("start", "length")
+    )
     shard, first = divmod(start, layout.Grid.for_dims(distmfcc.open(store).dims).shard_rows)
 
     def changed(rows):
@@ -225,7 +227,7 @@ def test_a_clip_that_differs_is_noted_for_the_repair(store, copy):
     found = distmfcc.verify(copy, sample=100)
     assert (list(found.damaged), found.recomputed) == ([ODD_ID], 15)
     assert r"z\x1b[2J.wav: it differs from its source: by up to 1, first in frame" in str(found)
-    assert scrub.noted_starts(copy).tolist() == [Column(copy / "index-1/start")[14]]
+    assert scrub.noted_starts(copy).tolist() == [Column(copy / "index-1/start").read_all()[14]]
     assert set(snapshot(copy).items() - before.items()) == {
         (note := copy / "features/differing.json", note.read_bytes())
     }

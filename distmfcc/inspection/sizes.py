@@ -32,7 +32,8 @@ def file_sizes(store: StorePath) -> dict[str, int]:
 def sizes_of(store: StorePath, current: ClipIndex) -> Sizes:
     files = file_sizes(store)
     tops = {path.partition("/")[0] for path in files}
-    others = {top for top in tops if _index_number(top) < _index_number(current.folder.name)}
+    earlier = range(layout.index_number(current.folder.name) or 0)
+    others = {top for top in tops if layout.index_number(top) in earlier}
     freed = sum(size for path, size in files.items() if path.partition("/")[0] in others)
     if others:
         grid, rows = read_grid(store)
@@ -42,11 +43,6 @@ def sizes_of(store: StorePath, current: ClipIndex) -> Sizes:
         unused = set(range(-(-current.attributes.get("rows", rows) // grid.shard_rows))) - used
         freed += sum(files.get(f"{layout.SHARDS}/{shard}/{layout.SHARD}", 0) for shard in unused)
     return Sizes(sum(files.values()), len(others), freed, layout.WORK in tops)
-
-
-def _index_number(name: str) -> float:
-    number = name.removeprefix(layout.INDEX_PREFIX)
-    return int(number) if number != name and number.isdecimal() else float("inf")
 
 
 def _files(folder: str, prefix: str) -> Iterator[tuple[str, int]]:

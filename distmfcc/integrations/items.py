@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.errors import JobError
-from distmfcc.integrations.sampling import whole_number
+from distmfcc.integrations.sampling import whole_option
 from distmfcc.remote import Url
+from distmfcc.store.clip_list import two_meanings
 from distmfcc.store.reader import Store
 
 SPEAKER_NUMBER = "speaker_number"
@@ -45,15 +46,15 @@ class ItemReader:
         self._columns = [columns] if isinstance(columns, str) else list(columns)
         if speakers is not None and SPEAKER_NUMBER not in self._columns:
             self._columns.append(SPEAKER_NUMBER)
-        self._check_columns()
+        self._check_columns(speakers is not None)
         names = self._name_speakers(speakers) if SPEAKER_NUMBER in self._columns else []
         # As arrays: every worker would come to have its own copy of a dict.
         self._speakers = _as_bytes(names)
         self._speaker_order = self._speakers.argsort()
-        self._crop = None if crop_frames is None else whole_number("crop_frames", crop_frames, 1)
+        self._crop = None if crop_frames is None else whole_option("crop_frames", crop_frames, 1)
         if too_short not in ("repeat", "keep"):
             raise JobError(f"too_short: {too_short!r} is unknown. Choose 'repeat' or 'keep'.")
-        self._repeats, self._seed = too_short == "repeat", whole_number("seed", seed)
+        self._repeats, self._seed = too_short == "repeat", whole_option("seed", seed)
 
     def speakers(self) -> list[str]:
         return [name.decode() for name in self._speakers.tolist()]
@@ -68,7 +69,7 @@ class ItemReader:
         """A clip's crop depends only on the seed, its position and its round, such as the epoch."""
         count = len(self.store)
         positions = [each + count if -count <= each < 0 else each for each in positions]
-        whole = np.array(self.store.values("length", positions), np.int64)
+        whole = np.array(self.store.values("store.length", positions), np.int64)
         lengths = self._cropped(whole)
         features = allocate((len(positions), int(lengths.max(initial=0)), self.store.dims))
         if self._crop is None:
@@ -80,7 +81,8 @@ class ItemReader:
             if self._repeats:
                 _repeat_short(features, read.features, read.lengths)
         fields = {"length": lengths.tolist(), "position": positions}
-        for name in ("id", *self._columns):
+        fields["id"] = self.store.values("store.id", positions)
+        for name in self._columns:
             fields[name] = self._column(name, positions)
         return Items(features, fields)
 
@@ -99,17 +101,29 @@ class ItemReader:
             return list(order[self._speakers.searchsorted(names, sorter=order)].tolist())
         return self.store.values(name, positions)
 
-    def _check_columns(self) -> None:
+    def _check_columns(self, are_speakers_given: bool) -> None:
         if not self._columns or not len(self.store):
             return
         first = self.store.metadata(0)
-        known = [name for name in self.store.columns if name not in (*_ALWAYS, "speaker")]
-        known += ["source"] * (first["source"] is not None)
-        known += ["speaker", SPEAKER_NUMBER] * (first["speaker"] is not None)
+        theirs = [name for name in self.store.columns if name != "speaker"]
+        ours = ["source"] * (first["source"] is not None)
+        ours += ["speaker", SPEAKER_NUMBER] * (first["speaker"] is not None)
+        taken = (*_ALWAYS, SPEAKER_NUMBER, *ours)
+        known = [f"input.{name}" if name in taken else name for name in theirs] + ours
+        in_full = ["store.source"] * ("source" in ours) + [f"input.{name}" for name in theirs]
         for name in self._columns:
+            hint = f", or say 'input.{name}' for the input's" * (name in theirs)
             if name in _ALWAYS:
-                raise JobError(f"columns: every item has its own {name!r} already. Leave it out.")
-            if name not in known:
+                raise JobError(
+                    f"columns: every item has its own {name!r} already. Leave it out{hint}."
+                )
+            if name == "source" and name in theirs and name in ours:
+                raise JobError(f"columns: {two_meanings(name)}")
+            if name == SPEAKER_NUMBER and name in theirs and not are_speakers_given:
+                raise JobError(
+                    f"columns: {name!r} is ambiguous. Give `speakers` to number them{hint}."
+                )
+            if name not in known + in_full:
                 way_out = f"Choose among: {', '.join(dict.fromkeys(known)) or 'none'}."
                 if name in ("speaker", SPEAKER_NUMBER):
                     way_out += " Speakers come from a job's manifest or its `speaker_pattern`."

@@ -1,9 +1,9 @@
 """The order in which training sees the clips, and how to go on from the middle of it."""
 
 import hashlib
-import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -12,15 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from distmfcc.errors import JobError
 from distmfcc.integrations.buckets import cut_batches, deal, fill_buckets
+from distmfcc.store.arguments import whole_number
 
 _IDS_IN_FINGERPRINT = 8
 _Batch = TypeVar("_Batch")
 
 
-def whole_number(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise JobError(f"{name}: {value!r} will not do. Give a whole number of at least {least}.")
-    return operator.index(value)
+def whole_option(name: str, value: Any, least: int = 0) -> int:
+    with suppress(TypeError):
+        if (number := whole_number(value, name)) >= least:
+            return number
+    raise JobError(f"{name}: {value!r} will not do. Give a whole number of at least {least}.")
 
 
 @dataclass
@@ -33,6 +35,8 @@ class _Pass:
     has_ended: bool = False
     used: int | None = None
     """Known only while the loop is tracked."""
+    is_used_up: bool = False
+    """A tracked loop has ended. Others may be far behind what they have drawn."""
 
     @property
     def has_begun(self) -> bool:
@@ -59,10 +63,10 @@ class BucketBatches:
         world_size: int = 1,
         id_at: Callable[[int], str] = str,
     ) -> None:
-        max_frames = whole_number("max_frames", max_frames, 1)
-        max_clips = None if max_clips is None else whole_number("max_clips", max_clips, 1)
-        self.world_size = whole_number("world_size", world_size, 1)
-        self.rank = whole_number("rank", rank)
+        max_frames = whole_option("max_frames", max_frames, 1)
+        max_clips = None if max_clips is None else whole_option("max_clips", max_clips, 1)
+        self.world_size = whole_option("world_size", world_size, 1)
+        self.rank = whole_option("rank", rank)
         if rank >= world_size:
             raise JobError(f"rank: there is no rank {rank} among {world_size}. Count from 0.")
         if not 0 <= max_padding <= 1:
@@ -76,7 +80,7 @@ class BucketBatches:
             "max_clips": max_clips,
             "max_padding": float(max_padding),
             "shuffle": bool(shuffle),
-            "seed": whole_number("seed", seed),
+            "seed": whole_option("seed", seed),
             "world_size": self.world_size,
         }
         self._row, self._buckets = fill_buckets(frames, max_padding / 2)
@@ -104,16 +108,17 @@ class BucketBatches:
         """Until this is called, each loop is the next epoch. A state just loaded for it is kept."""
         self._counts_epochs = False
         if epoch != self.epoch or self._pass.has_begun:
-            self._pass = _Pass(whole_number("epoch", epoch))
+            self._pass = _Pass(whole_option("epoch", epoch))
 
     def track(self, loader: Iterable[_Batch]) -> Iterator[_Batch]:
         """One loop over a loader of this sampler, during which `state_dict` knows what was used."""
-        batches = iter(loader)
-        now = self._pass
-        now.used = 0
-        for now.used, batch in enumerate(batches, 1):
+        now, used = None, 0
+        for used, batch in enumerate(loader, 1):
+            now = now or self._pass  # not before: a wrapper such as tqdm starts the loader late
+            now.used = used
             yield batch
-        now.used = None
+        now = now or self._pass
+        now.used, now.is_used_up = None, now.has_ended and used == now.drawn
 
     def state_dict(self, used: int | None = None) -> dict[str, Any]:
         """The place after `used` batches of the current loop. It is the same on every rank.
@@ -124,7 +129,7 @@ class BucketBatches:
         used = now.used if used is None else used
         if used is None and now.has_ended:
             return {"epoch": now.epoch + 1, "batch": 0, **self._settings}
-        used = now.drawn if used is None else whole_number("used", used)
+        used = now.drawn if used is None else whole_option("used", used)
         if used > now.drawn:
             raise JobError(
                 f"used: this loop has drawn {now.drawn:,} batches, not {used:,}. "
@@ -145,16 +150,17 @@ class BucketBatches:
                 )
         self._pass, self._counts_epochs = _Pass(state["epoch"], state["batch"]), True
 
-    def _begin(self, epoch: int) -> None:
-        """Called before a loop's first batch is drawn."""
+    def _announce(self, batch: list[int], epoch: int) -> None:
+        """Called as each batch is drawn."""
 
     def _batches(self, now: _Pass) -> Iterator[list[int]]:
         """Lazy, so that the epoch's arrays are made after a DataLoader has forked its workers."""
-        self._begin(now.epoch)
         row, batches = self._arrange(now.epoch)
         for start, stop in batches[now.start :]:
             now.drawn += 1
-            yield row[start:stop].tolist()
+            batch = row[start:stop].tolist()
+            self._announce(batch, now.epoch)
+            yield batch
         now.has_ended = True
 
     def _arrange(self, epoch: int) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 
 from distmfcc.errors import JobError, RunError
@@ -25,15 +25,23 @@ def local_path(output: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def staged(store: StorePath, folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
+def staged(
+    store: StorePath,
+    folder: Path,
+    names: Sequence[str],
+    overwrite: bool,
+    inputs: Sequence[str] = (),
+) -> Iterator[Path]:
     """Gives a hidden folder to write `names` in, and then moves them to `folder`.
 
     The last name says that the others are whole: it is the first to go, and the last to come.
+    Nothing of `inputs` is replaced.
     """
     stage = folder / f".{names[-1][:50]}.distmfcc-partial"
     with ExitStack() as stack:
         try:
             _check_outside(store, folder)
+            _check_no_input(inputs, folder, names)
             _check_free(folder, names, overwrite)
             new = list(takewhile(lambda each: not os.path.lexists(each), [stage, *stage.parents]))
             stack.callback(_remove_if_empty, [stage, *new])
@@ -68,6 +76,29 @@ def _check_outside(store: StorePath, folder: Path) -> None:
     above = filter(os.path.exists, [real, *real.parents])
     if isinstance(store, Path) and any(map(store.samefile, above)):
         raise JobError(f"output: {folder} lies within the store. Choose a place outside it.")
+
+
+def _check_no_input(inputs: Sequence[str], folder: Path, names: Sequence[str]) -> None:
+    real = Path(os.path.realpath(folder))
+    taken = list(filter(os.path.lexists, (real / name for name in names)))
+    for location, path in product(inputs, taken):
+        if not is_url(location) and _is_part_of(Path(location), path):
+            raise JobError(
+                f"output: {folder / path.name} belongs to the store's input, {location}, and is "
+                "never replaced. Choose an output outside that."
+            )
+
+
+def _is_part_of(given: Path, path: Path) -> bool:
+    """`given` is a folder, a file, a link to either, or a glob. `path`'s folder is resolved."""
+    folder = Path(os.path.realpath(given.parent))
+    # Any file of a Kaldi data directory stands for all of them.
+    is_kaldi = given.name.lower().endswith((".scp", ".scp.gz")) or any(folder.glob("wav.scp*"))
+    if is_kaldi and path.parent == folder and not given.is_dir():
+        return True
+    forms = str(folder / given.name), os.path.realpath(given)
+    places = product([path, *path.parents], forms)
+    return any(str(place) == form or place.match(form) for place, form in places)
 
 
 def _check_free(folder: Path, names: Sequence[str], overwrite: bool) -> None:

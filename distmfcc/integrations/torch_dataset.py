@@ -2,22 +2,23 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
+from distmfcc.errors import JobError
 from distmfcc.integrations import torch_handover as handover
 from distmfcc.integrations.items import Allocate, ItemReader, allocate_here
-from distmfcc.integrations.sampling import whole_number
+from distmfcc.integrations.sampling import whole_option
 from distmfcc.remote import Url
 from distmfcc.store.reader import Store
 
 Item = dict[str, Any]
-_NO_EPOCH = -1
 
 
 class _ReadTogether(list[Item]):
@@ -50,6 +51,7 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
 
     `columns` may have the input's own, such as "text", and "source", "speaker" and
     "speaker_number": the place of the speaker in `speakers`, by default the store's own, sorted.
+    Where a name is both the input's and the store's, say "input.source" or "store.source".
     With `crop_frames` an item is a random stretch of its clip. A clip that is `too_short` is
     repeated until it fills the crop, or kept as it is.
     """
@@ -67,11 +69,10 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
         self._reader = ItemReader(store, columns, speakers, crop_frames, too_short, seed)
         self.store = self._reader.store
         self._rank = rank_and_world_size()[0]
-        # In shared memory, where workers that are already running see them change.
-        self._epoch = self._visits = None
+        self._turns = None
+        """Each clip's visits so far, or `~epoch`. Workers that are running see it change."""
         if crop_frames is not None:
-            self._epoch = torch.tensor([_NO_EPOCH]).share_memory_()
-            self._visits = torch.zeros(len(self), dtype=torch.int16).share_memory_()
+            self._turns = torch.zeros(len(self), dtype=torch.int32).share_memory_()
 
     def __len__(self) -> int:
         return len(self.store)
@@ -81,13 +82,14 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
 
     def __getitems__(self, positions: Sequence[int]) -> list[Item]:
         """A DataLoader calls this for each batch."""
+        if type(self).__getitem__ is not StoreDataset.__getitem__:
+            return [self[position] for position in positions]
         return self._read(positions, handover.allocate)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state
-        if self._epoch is not None and self._visits is not None:
-            self._epoch.share_memory_()
-            self._visits.share_memory_()
+        self.__dict__.update(state)
+        if self._turns is not None:
+            self._turns.share_memory_()
 
     @property
     def speakers(self) -> list[str]:
@@ -99,10 +101,11 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
         """The frames of each item."""
         return self._reader.lengths()
 
-    def set_epoch(self, epoch: int) -> None:
-        """Fixes the crops, as a BucketSampler does. Until then a clip gets a new one each time."""
-        if self._epoch is not None:
-            self._epoch[0] = whole_number("epoch", epoch)
+    def set_epoch(self, epoch: int, positions: Sequence[int] | None = None) -> None:
+        """Fixes the crops of all clips, or of these. Until then each read gets a new one."""
+        if self._turns is not None:
+            which = slice(None) if positions is None else list(positions)
+            self._turns.numpy()[which] = ~whole_option("epoch", epoch)
 
     def _read(self, given: Sequence[int], allocate: Allocate) -> _ReadTogether:
         positions = list(map(operator.index, given))
@@ -110,35 +113,61 @@ class StoreDataset(Dataset[Item]):  # type: ignore[misc]
 
     def _rounds(self, positions: list[int]) -> Iterator[object]:
         """What tells one crop of a clip from the next."""
-        if self._epoch is None or self._visits is None:
+        if self._turns is None:
             return
-        epoch, visits = self._epoch.item(), self._visits.numpy()
+        turns = self._turns.numpy()
         for position in positions:
-            if epoch == _NO_EPOCH:
-                visits[[position]] += 1  # as an array, it wraps around in silence
-                yield f"visit {visits[position]} of rank {self._rank}"
+            if (turn := turns.item(position)) < 0:
+                yield ~turn
             else:
-                yield epoch
+                turns[position] = turn + 1
+                yield f"visit {turn + 1} of rank {self._rank}"
 
 
 def collate(items: Sequence[Item], pad: float = 0.0) -> dict[str, Any]:
-    """`features` becomes (clips, longest, dims), numbers become tensors, and strings lists."""
+    """`features` becomes (clips, longest, dims).
+
+    Numbers, and arrays of one shape, become tensors. Anything else becomes a list.
+    """
+    if not all(isinstance(item, Mapping) and "features" in item for item in items):
+        raise JobError("collate: an item is not a dict with `features`. Give your own collate_fn.")
     lengths = [len(item["features"]) for item in items]
     if isinstance(items, _ReadTogether) and items.is_as_read():
-        padded, is_padded = items.padded, pad == 0
-    else:
-        shape = len(items), max(lengths), *items[0]["features"].shape[1:]
-        padded, is_padded = handover.allocate(shape), False
-        for rows, item in zip(padded, items, strict=True):
-            rows[: len(item["features"])] = item["features"]
-    if not is_padded:
-        for rows, length in zip(padded, lengths, strict=True):
+        for rows, length in zip(items.padded, lengths, strict=True) if pad else ():
             rows[length:] = pad
-    batch = {"features": torch.from_numpy(padded), "length": torch.tensor(lengths)}
+        features = torch.from_numpy(items.padded)
+    else:
+        features = _padded([item["features"] for item in items], pad)
+    batch = {"features": features, "length": torch.tensor(lengths)}
     for name in items[0]:
         if name not in batch:
-            batch[name] = default_collate([item[name] for item in items])
+            batch[name] = _gathered([item[name] for item in items])
     return handover.outgoing(batch)
+
+
+def _padded(given: list[Any], pad: float) -> torch.Tensor:
+    clips = [each if torch.is_tensor(each) else torch.from_numpy(np.array(each)) for each in given]
+    if len({clip.shape[1:] for clip in clips}) > 1:
+        raise JobError(
+            "collate: `features` differ in more than their frames. Put the frames first."
+        )
+    if not all(x.dtype == torch.float32 and x.is_cpu and not x.requires_grad for x in clips):
+        return pad_sequence(clips, batch_first=True, padding_value=pad)
+    padded = handover.allocate((len(clips), max(map(len, clips)), *clips[0].shape[1:]))
+    for rows, clip in zip(padded, clips, strict=True):
+        rows[: len(clip)], rows[len(clip) :] = clip.numpy(), pad
+    return torch.from_numpy(padded)
+
+
+def _gathered(values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        return torch.from_numpy(np.array(values))
+    is_stackable = kinds == {torch.Tensor} or (
+        kinds == {np.ndarray} and all(value.dtype.kind in "biufc" for value in values)
+    )
+    has_one_shape = is_stackable and len({value.shape for value in values}) == 1
+    return default_collate(values) if has_one_shape else values
 
 
 def is_distributed() -> bool:

@@ -21,11 +21,13 @@ from distmfcc.integrations.items import allocate_here
 
 _MAX_BUFFERS = 16
 _HEADER = 16
-"""Values before a buffer's features. Two are flags."""
+"""Values before a buffer's features. Three are flags."""
 _IS_AWAY = 0
 """The main process has the features, or they are on their way there."""
 _IS_KEPT = 1
 """The main process keeps the buffer mapped, so its number is enough to name it."""
+_IS_RETIRED = 2
+"""A process was forked while it was in view, and may look at it for good."""
 
 
 class _Buffer:
@@ -68,8 +70,9 @@ class _Pool:
         with self._lock:
             free = [number for number, buffer in self._buffers.items() if buffer.is_free]
             for number in free:
-                if self._buffers[number].capacity >= values:
-                    return self._buffers[number].lend(shape)
+                buffer = self._buffers[number]
+                if buffer.capacity >= values and not buffer.flags[_IS_RETIRED]:
+                    return buffer.lend(shape)
             number = free[0] if free else len(self._buffers)
             if number == _MAX_BUFFERS:  # training holds on to its batches
                 return allocate_here(shape)
@@ -97,6 +100,8 @@ _pools: dict[int, _Pool] = {}
 """By process, since a forked one must not use its parent's."""
 _kept: dict[str, dict[int, torch.Tensor]] = {}
 """In the main process: each worker's buffers, until its DataLoader lets go of it."""
+_in_view: weakref.WeakValueDictionary[int, NDArray[np.float32]] = weakref.WeakValueDictionary()
+"""The buffers whose features this process looks at."""
 
 
 def allocate(shape: tuple[int, ...]) -> NDArray[np.float32]:
@@ -116,6 +121,7 @@ def _own_pool() -> _Pool:
 
 def _features_in(whole: NDArray[np.float32], shape: tuple[int, ...]) -> NDArray[np.float32]:
     """It, and all views and tensors made of it, keep `whole` alive."""
+    _in_view[id(whole)] = whole
     return whole[_HEADER : _HEADER + math.prod(shape)].reshape(shape)
 
 
@@ -162,4 +168,12 @@ def _give_back(flags: NDArray[np.float32], receiver: int) -> None:
         flags[_IS_AWAY] = 0
 
 
+def _retire_those_in_view() -> None:
+    """Their workers make new ones in their places."""
+    for reference in _in_view.valuerefs():
+        if (whole := reference()) is not None:
+            whole[_IS_RETIRED] = 1
+
+
 ForkingPickler.register(_Outgoing, _send)
+os.register_at_fork(before=_retire_those_in_view)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -70,20 +71,22 @@ class BucketSampler(BucketBatches, Sampler[list[int]]):  # type: ignore[misc]
 
     def state_dict(self, used: int | None = None) -> dict[str, Any]:
         now = self._pass
-        may_be_ahead = used is None and now.used is None and now.drawn and not now.has_ended
+        may_be_ahead = used is None and now.used is None and now.drawn and not now.is_used_up
         # torchdata's loader asks as it draws each batch, and keeps the answer until that is used.
         is_kept = "torchdata.stateful_dataloader" in sys.modules
         if may_be_ahead and not is_kept and multiprocessing.active_children():
             warnings.warn(
-                "A DataLoader with workers draws batches ahead, and this state would skip them. "
+                "A DataLoader with workers draws batches ahead, and this state may skip them. "
                 "Loop over `sampler.track(loader)`, or give `used`.",
                 stacklevel=2,
             )
         return super().state_dict(used)
 
-    def _begin(self, epoch: int) -> None:
-        for dataset in _datasets_in(self._clips):
-            dataset.set_epoch(epoch)
+    def _announce(self, batch: list[int], epoch: int) -> None:
+        """A Subset passes on nothing but bare positions, so the epoch goes beside them."""
+        for dataset, positions in _holders(self._clips, batch):
+            if isinstance(dataset, StoreDataset):
+                dataset.set_epoch(epoch, positions)
 
 
 def _lengths(clips: Any) -> Any:
@@ -102,21 +105,21 @@ def _lengths(clips: Any) -> Any:
 
 
 def _id_at(clips: Any, position: int) -> str:
-    if isinstance(clips, Subset):
-        return _id_at(clips.dataset, int(clips.indices[position]))
-    if isinstance(clips, ConcatDataset):
-        position %= len(clips)
-        part = bisect.bisect_right(clips.cumulative_sizes, position)
-        return _id_at(clips.datasets[part], position - [0, *clips.cumulative_sizes][part])
-    store = clips.store if isinstance(clips, StoreDataset) else clips
+    [(holder, [position])] = _holders(clips, [position])
+    store = holder.store if isinstance(holder, StoreDataset) else holder
     return store.id_at(position) if isinstance(store, Store) else f"clip {position}"
 
 
-def _datasets_in(clips: Any) -> Iterator[StoreDataset]:
-    if isinstance(clips, StoreDataset):
-        yield clips
-    elif isinstance(clips, Subset):
-        yield from _datasets_in(clips.dataset)
+def _holders(clips: Any, positions: list[int]) -> Iterator[tuple[Any, list[int]]]:
+    """What has these clips, within any Subsets and ConcatDatasets, and their positions there."""
+    if isinstance(clips, Subset):
+        yield from _holders(clips.dataset, [int(clips.indices[each]) for each in positions])
     elif isinstance(clips, ConcatDataset):
-        for part in clips.datasets:
-            yield from _datasets_in(part)
+        ends, by_part = clips.cumulative_sizes, defaultdict(list)
+        for position in (each % ends[-1] for each in positions):
+            part = bisect.bisect_right(ends, position)
+            by_part[part].append(position - ends[part - 1] if part else position)
+        for part, own in by_part.items():
+            yield from _holders(clips.datasets[part], own)
+    else:
+        yield clips, positions

@@ -1,7 +1,6 @@
 """The names of the clips that one entry gives, and of their speakers.
 
-An entry's variants are its wanted channels, each at every speed, and are numbered in that order.
-Where a manifest names the channel, it counts as channel -1, which adds nothing to the name.
+A channel that a manifest names adds nothing to the name.
 """
 
 import re
@@ -15,6 +14,7 @@ from distmfcc.errors import JobError
 from distmfcc.options import AudioOptions
 from distmfcc.packed import Packed
 from distmfcc.sources.clips import Clips, Files, Positions
+from distmfcc.sources.variants import channel_and_speed
 
 _SUFFIXES = re.compile(rb"(?:(_ch\d+)(_sp[\d.]+)?|(_sp[\d.]+))\Z")
 
@@ -24,7 +24,7 @@ def has_variants(audio: AudioOptions) -> bool:
 
 
 def suffix_of(audio: AudioOptions, variant: int) -> bytes:
-    channel, number = divmod(variant, len(audio.speeds))
+    channel, number = channel_and_speed(variant, audio.speeds)
     speed = audio.speeds[number]
     is_one_of_each = audio.channel == "each" and channel >= 0
     return (f"_ch{channel}" * is_one_of_each + f"_sp{speed}" * (speed != 1)).encode()

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -11,15 +10,17 @@ from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.durable import write_errors, write_files, write_json
 from distmfcc.store.index import Index
+from distmfcc.store.opening import index_attributes
 from distmfcc.version import __version__
-
-_INDEX_NAME = re.compile(rf"{layout.INDEX_PREFIX}\d+")
 
 
 def last_index_number(attributes: layout.Json | None) -> int:
     """Numbers go on after `--overwrite`, or a reader of the old store would read the new one."""
-    name = (attributes or {}).get("index") or (attributes or {}).get("last_index", "0")
-    return int(name.removeprefix(layout.INDEX_PREFIX))
+    name = (attributes or {}).get("index") or (attributes or {}).get("last_index")
+    number = layout.index_number(name) if name else 0
+    if number is None:
+        raise ValueError(f"{name!r} is not the name of an index")
+    return number
 
 
 def basis_of(options: layout.Json, attributes: layout.Json | None) -> str:
@@ -116,7 +117,7 @@ class StoreBuilder:
         if not layout.has_metadata(index):
             return 0
         with suppress(KeyError, StoreError):  # it is from before 0.5.0, or damaged
-            return int(layout.index_attributes(index)["rows"])
+            return int(index_attributes(index)["rows"])
         return int(layout.read_json(self._store / layout.FEATURES / layout.METADATA)["shape"][0])
 
     def _first_shard_after(self, rows: int) -> int:
@@ -136,7 +137,8 @@ class StoreBuilder:
             )
 
     def _remove_indexes(self, but: str = "") -> int:
-        names = set(filter(_INDEX_NAME.fullmatch, self._backend.names(self._store))) - {but}
+        others = set(self._backend.names(self._store)) - {but}
+        names = [name for name in others if layout.index_number(name) is not None]
         for name in names:
             self._backend.remove_folder(self._store / name)
         return len(names)

@@ -15,6 +15,11 @@ Clip = SupportsIndex | str
 """A position or an id."""
 
 _OWN_COLUMNS = ("id", "length", "speaker", "source")
+_OWNERS = ("store.", "input.")
+
+
+def two_meanings(name: str) -> str:
+    return f"Both the store and its input have a {name!r}. Say 'store.{name}' or 'input.{name}'."
 
 
 class _TextColumns(Mapping[str, list[str]]):
@@ -63,12 +68,30 @@ class ClipList:
         return self._index.describe(self._locate(clip))
 
     def values(self, name: str, clips: Iterable[Clip]) -> list[Any]:
-        """The `id`, `length`, `speaker` or `source` of some clips, or a column of the input's."""
-        index = self._index
-        arrays = index.carried | {each: each for each in _OWN_COLUMNS if each in index}
+        """The `id`, `length`, `speaker` or `source` of some clips, or a column of the input's.
+
+        "store.source" and "input.source" say which is meant, where both have that name.
+        """
+        arrays = self._arrays_by_name
         if name not in arrays:
-            raise KeyError(f"The store has no column {name!r}, only {', '.join(sorted(arrays))}.")
-        return index.values([arrays[name]], self._locate_all(clips))[0]
+            if f"input.{name}" in arrays:
+                raise KeyError(two_meanings(name))
+            names = sorted(each.partition(".")[2] for each in arrays if each.startswith(_OWNERS))
+            known = ", ".join(dict.fromkeys(names))
+            raise KeyError(f"The store has no column {name!r}, only {known}.")
+        return self._index.values([arrays[name]], self._locate_all(clips))[0]
+
+    @cached_property
+    def _arrays_by_name(self) -> dict[str, str]:
+        """Without the plain names that could mean two."""
+        carried = self._index.carried
+        own = {name: name for name in _OWN_COLUMNS if name in self._index}
+        arrays = {
+            name: array for name, array in (own | carried).items() if own.get(name, array) == array
+        }
+        for owner, columns in zip(_OWNERS, (own, carried), strict=True):
+            arrays |= {owner + name: array for name, array in columns.items()}
+        return arrays
 
     def speaker_numbers(self) -> tuple[list[str], NDArray[np.int32]]:
         """The speakers' names, sorted, and each clip's place among them."""

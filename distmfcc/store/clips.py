@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END
+from distmfcc.sources.variants import channel_and_speed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column, id_hash
 from distmfcc.store.damage import Damage, making_sense_of
 from distmfcc.store.entries import Entries, Room
 from distmfcc.store.opening import PER_CLIP, has_column, index_attributes
+from distmfcc.store.watch import Watch
 
 _ROOM_FOR_NUMBERS = 16 << 20
 _ROOM_FOR_TEXTS = 8 << 20
@@ -26,7 +28,8 @@ class ClipIndex:
 
     def __init__(self, folder: StorePath, options: layout.Json) -> None:
         self.folder, self._options = folder, options
-        self._columns = {"start": Column(folder / "start")}
+        self.watch = Watch(folder)
+        self._columns = {"start": Column(folder / "start", self.watch)}
         self.count = len(self._columns["start"])
         self._entries: dict[str, Entries] = {}
         self._is_there: dict[str, bool] = {}
@@ -34,7 +37,7 @@ class ClipIndex:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            column = Column(self.folder / name)
+            column = Column(self.folder / name, self.watch)
             if column.dimension in PER_CLIP and len(column) != self.count:
                 raise Damage(self.folder, f"`start` and `{name}` differ in length")
             self._columns[name] = column
@@ -139,7 +142,7 @@ class ClipIndex:
 
         audio = self._options["audio"]
         speeds, end = audio.get("speeds", [1.0]), value("source_end", TO_THE_END)
-        one_of_each, speed = divmod(value("variant", 0), len(speeds))
+        one_of_each, speed = channel_and_speed(value("variant", 0), speeds)
         channel = value("source_channel", JOBS_CHANNEL)
         if channel == JOBS_CHANNEL:
             channel = one_of_each if audio.get("channel") == "each" else audio.get("channel")

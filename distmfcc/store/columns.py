@@ -18,6 +18,7 @@ from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, checked, making_sense_of
 from distmfcc.store.opening import read_from_index
+from distmfcc.store.watch import Watch
 
 _CHUNK_LENGTH = 1 << 14
 _COUNT_BYTES = 4
@@ -80,7 +81,8 @@ def _chunk_key(number: int, dimensions: int) -> str:
 class Column:
     """It keeps no chunk. For many single entries there is `Entries`."""
 
-    def __init__(self, folder: StorePath) -> None:
+    def __init__(self, folder: StorePath, watch: Watch | None = None) -> None:
+        self._watch = watch
         self._folder, path = folder, folder / layout.METADATA
         with making_sense_of(path):
             metadata = json.loads(read_from_index(folder.parent, path))
@@ -100,9 +102,6 @@ class Column:
 
     def __len__(self) -> int:
         return self._length
-
-    def __getitem__(self, position: int) -> Any:
-        return self.take(np.array([position])).tolist()[0]
 
     def read_all(self) -> NDArray[Any]:
         values = [np.empty((0, *self._entry_shape), self.dtype), *self.sound_chunks()]
@@ -143,7 +142,10 @@ class Column:
     def read_data(self, number: int) -> NDArray[np.uint8]:
         """Of a chunk, checked."""
         path = self.chunk_path(number)
-        return checked(read_from_index(self._folder.parent, path), path)
+        data = read_from_index(self._folder.parent, path)
+        if self._watch:
+            self._watch.check()
+        return checked(data, path)
 
     def decode(self, data: NDArray[np.uint8], number: int) -> NDArray[Any]:
         try:

@@ -42,6 +42,7 @@ class FeatureReader:
         self._rows.read_into(out, self._starts[position], skip)
         if self.has_cmvn:
             self._normalise(out, position)
+        self._index.watch.check()
         return out
 
     def batch(self, positions: list[int], crops: list[slice], pad: float, out: Any) -> Batch:
@@ -64,6 +65,7 @@ class FeatureReader:
             (starts[clip] + frames[clip].start, counts[clip]) for clip in by_place if counts[clip]
         )
         backend_of(self._index.folder).do_all(read, by_place)
+        self._index.watch.check()
         return Batch(features, np.array(counts, np.int64))
 
     def _normalise(self, rows: Rows, position: int) -> None:

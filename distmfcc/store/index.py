@@ -14,6 +14,7 @@ from distmfcc.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column, encode_column, id_hashes
+from distmfcc.store.opening import index_attributes
 
 Columns = dict[str, Any]
 """Arrays, or `Packed` strings, of one length."""
@@ -70,7 +71,7 @@ class Index:
         cls, folder: StorePath, values_of: Callable[[str, Column], Any] | None = None
     ) -> "Index":
         """`values_of` takes a column's name, and replaces reading all of it."""
-        attributes = layout.index_attributes(folder)
+        attributes = index_attributes(folder)
         groups: dict[str, Columns] = defaultdict(dict)
         try:
             names = {name for name in backend_of(folder).names(folder) if "." not in name}

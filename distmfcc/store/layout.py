@@ -1,6 +1,7 @@
 """The names, metadata and chunk encodings of a store. Readers and writers share them."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ LEASE = "lease"
 
 CHECKSUM_BYTES = 4
 
+_INDEX_NAME = re.compile(rf"{INDEX_PREFIX}(\d+)")
 _CHUNK_BYTES = 80 << 10
 _CHUNKS_PER_SHARD = 256
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -230,8 +232,10 @@ def current_index(store: StorePath) -> StorePath:
     return store / str(read_json(store / METADATA)["attributes"]["index"])
 
 
-def index_attributes(index: StorePath) -> Json:
-    return dict(read_json(index / METADATA)["attributes"])
+def index_number(name: str) -> int | None:
+    """None unless it is the name of an index."""
+    found = _INDEX_NAME.fullmatch(name)
+    return int(found[1]) if found else None
 
 
 def _array_metadata(

@@ -17,7 +17,6 @@ PER_CLIP = ("clip", "hash_rank")
 CMVN_COLUMNS = ("cmvn_group", "cmvn_shift", "cmvn_scale")
 """Those that reading needs."""
 
-_INDEX_NAME = re.compile(rf"{layout.INDEX_PREFIX}\d+")
 _ARRAY_NAME = re.compile(r"[a-z0-9_]+")
 
 
@@ -49,7 +48,7 @@ def finished_attributes(store: StorePath) -> layout.Json:
                 "same command again."
             )
         has_options = isinstance(attributes["options"]["features"], dict)
-        if not (has_options and _INDEX_NAME.fullmatch(attributes["index"])):
+        if not has_options or layout.index_number(attributes["index"]) is None:
             raise ValueError
     return attributes
 

@@ -1,7 +1,8 @@
 """A finished store, as a sequence of clips."""
 
+import json
 import os
-import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -45,7 +46,7 @@ class Store(ClipList):
         """The `features`, `audio` and `store` options that made it, with every default."""
         self.state: str = state or attributes["index"]
         """The name of its index."""
-        if not re.fullmatch(rf"{layout.INDEX_PREFIX}\d+", self.state):
+        if layout.index_number(self.state) is None:
             raise ValueError(f"{state!r} is not a state. The current one is {attributes['index']}.")
         rows = RowReader(self.path)
         self._index = ClipIndex(self.path / self.state, self.options)
@@ -105,11 +106,11 @@ class Store(ClipList):
         return subset
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.path, self.state), (self._index.count, self._chosen)
+        return Store, (self.path, self.state), (self._checksum, self._chosen)
 
     def __setstate__(self, state: tuple[int, Selection | None]) -> None:
-        count, self._chosen = state
-        if count != self._index.count:
+        checksum, self._chosen = state
+        if checksum != self._checksum:
             raise StoreError(f"{self.path} is not the store that was pickled. Open it again.")
 
     def __repr__(self) -> str:
@@ -167,6 +168,12 @@ class Store(ClipList):
         return (
             Extractor(*setup) if self.dtype == "float32" else RoundingExtractor(*setup, self.dtype)
         )
+
+    @cached_property
+    def _checksum(self) -> int:
+        """Of what it was made from, and how."""
+        made = self._index.count, self._index.attributes.get("fingerprint"), self.options
+        return zlib.crc32(json.dumps(made, sort_keys=True).encode())
 
     def _read_statistic(self, name: str) -> NDArray[np.float64]:
         if "statistics_frames" not in self._index.attributes:

@@ -1,7 +1,6 @@
 """The conditions that choose a subset."""
 
 import math
-from collections.abc import Set
 from numbers import Real
 from typing import Any
 
@@ -40,7 +39,7 @@ def named(index: ClipIndex, within: Selection | None, ids: Any, positions: Any) 
             f"The clip {clip_id!r}, at position {repeats[0]}, is named twice. Name each once; "
             "a sampler can repeat clips."
         )
-    return own[in_order if isinstance(positions if ids is None else ids, Set) else at]
+    return own[in_order if isinstance(positions if ids is None else ids, set | frozenset) else at]
 
 
 def of_speakers(index: ClipIndex, positions: Positions, speakers: Any) -> Positions:

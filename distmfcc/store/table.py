@@ -17,7 +17,9 @@ from distmfcc.store.reader import Store
 
 StoreLike = Store | str | os.PathLike[str] | Url
 Block = dict[str, NDArray[Any]]
-"""Some clips' entries in the index's arrays, and their `position` in the whole store."""
+"""Some clips' entries in the index's arrays, and under POSITION their own in the whole store."""
+POSITION = "#position"
+"""No array can have this name."""
 
 _BLOCK_CLIPS = 1 << 14
 _BATCH_VALUES = 1 << 23
@@ -47,6 +49,13 @@ class Table:
         """The array of the speakers, and of each of the input's own columns."""
         return ({"speaker": "speaker"} if "speaker" in self.index else {}) | self.index.carried
 
+    @property
+    def inputs(self) -> list[str]:
+        """The locations that its jobs have read. A store from before 0.5.0 has none."""
+        with making_sense_of(self.index.folder / layout.METADATA):
+            inputs = self.index.attributes.get("inputs", [])
+            return [location for each in inputs for location in each["locations"]]
+
     def whole(self, array: str) -> NDArray[Any]:
         column = self.index.column(array)
         return column.read_all() if self._chosen is None else column.take(self._chosen)
@@ -63,7 +72,7 @@ class Table:
             parts = [iter(np.split(self.whole(array), bounds)) for array in arrays]
             positions = (each for each in np.split(self._chosen, bounds))
         for block in zip(positions, *parts, strict=True):
-            yield dict(zip(("position", *arrays), block, strict=True))
+            yield dict(zip((POSITION, *arrays), block, strict=True))
 
     def clips(self, places: list[int]) -> Iterator[NDArray[np.float32]]:
         """The features at these positions of `store`. From a bucket, many are fetched at once."""

@@ -39,7 +39,9 @@ def write(table: Table, folder: Path, name: str | None, overwrite: bool) -> Expo
         )
     places, keys = _keys(table)
     files = {prefix + name: lines for name, lines in _data_files(table, places, keys).items()}
-    with staged(table.store.path, folder, [ark.name, *files, scp], overwrite) as stage:
+    with staged(
+        table.store.path, folder, [ark.name, *files, scp], overwrite, table.inputs
+    ) as stage:
         with (stage / ark.name).open("xb") as matrices, (stage / scp).open("xb") as script:
             offset = 0
             for key, features in zip(keys.utterances, table.clips(places), strict=True):

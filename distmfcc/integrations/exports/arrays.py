@@ -51,7 +51,7 @@ class FileNames:
 def write(table: Table, folder: Path, name: None, overwrite: bool) -> Exported:
     names, encoder, done = FileNames(), msgspec.json.Encoder(), 0
     with (
-        staged(table.store.path, folder, [_FOLDER, _LIST], overwrite) as stage,
+        staged(table.store.path, folder, [_FOLDER, _LIST], overwrite, table.inputs) as stage,
         (stage / _LIST).open("xb") as listing,
     ):
         (stage / _FOLDER).mkdir()

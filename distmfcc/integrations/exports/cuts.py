@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from distmfcc.errors import JobError
 from distmfcc.integrations.exports.common import Exported, language_column, nothing_to_export
-from distmfcc.integrations.exports.pins import STORAGE_TYPE, UNMIXABLE_TYPE, Pins
+from distmfcc.integrations.exports.pins import CHECKED, STORAGE_TYPE, UNMIXABLE_TYPE, Pins
 from distmfcc.integrations.staging import staged
 from distmfcc.options import FeatureOptions
 from distmfcc.remote.threads import in_flight
@@ -21,10 +21,11 @@ from distmfcc.sources.entries import WHOLE_FILE
 from distmfcc.sources.naming import suffix_of
 from distmfcc.sources.origins import IF_ABSENT
 from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END
+from distmfcc.sources.variants import channel_and_speed
 from distmfcc.store.table import Block, Table
 
 _ORIGINS = ("source_start", "source_end", "source_channel", "source_offset")
-_ARRAYS = ("id", "start", "length", "samples", "variant", "source", *_ORIGINS)
+_ARRAYS = (*CHECKED, "start", "length", "variant", "source", *_ORIGINS)
 
 
 class _Supervision(msgspec.Struct, gc=False, omit_defaults=True):
@@ -74,7 +75,7 @@ def write(table: Table, folder: Path, name: str | None, overwrite: bool) -> Expo
     if name.endswith(".gz"):  # a member for each part, so that threads can compress them
         parts = in_flight(partial(gzip.compress, compresslevel=1, mtime=0), parts, len)
     with (
-        staged(table.store.path, folder, [name], overwrite) as stage,
+        staged(table.store.path, folder, [name], overwrite, table.inputs) as stage,
         (stage / name).open("xb") as file,
     ):
         file.writelines(parts)
@@ -142,7 +143,7 @@ def _places(table: Table, block: Block) -> tuple[list[str], list[float], list[in
         np.broadcast_to(block.get(name, IF_ABSENT[name]), count) for name in _ORIGINS
     )
     variants = block.get("variant", np.zeros(count, np.int64))
-    one_of_each, speed = np.divmod(variants, len(audio.speeds))
+    one_of_each, speed = channel_and_speed(variants, audio.speeds)
     of_job: Any = {"each": one_of_each, "mix": 0}.get(str(audio.channel), audio.channel)
     channels = np.where(channel == JOBS_CHANNEL, of_job, channel).clip(0)
     # Lhotse's arithmetic is in whole samples.

@@ -17,10 +17,12 @@ from distmfcc.errors import StoreError
 from distmfcc.store import layout
 from distmfcc.store.opening import place_of
 from distmfcc.store.reader import Store
-from distmfcc.store.table import Block, Table
+from distmfcc.store.table import POSITION, Block, Table
 
 STORAGE_TYPE = "distmfcc"
 UNMIXABLE_TYPE = "distmfcc-unmixable"
+CHECKED = ("id", "samples", "source_size", "source_mtime_ns")
+"""The arrays that tell a clip from another at the same row."""
 
 _opened: dict[tuple[str, str], "Pins"] = {}
 
@@ -32,7 +34,8 @@ class Pins:
         self.store, self._table = table.store, table
         # Defaults are left out, since a later release may have more options.
         options = [each.model_dump(exclude_defaults=True) for each in (table.features, table.audio)]
-        self._seed = zlib.crc32(json.dumps(options, sort_keys=True).encode())
+        self._seed = zlib.crc32(json.dumps([options, self.store.dtype], sort_keys=True).encode())
+        self._checked = list(filter(table.index.__contains__, CHECKED))
         content = json.dumps(table.index.attributes, sort_keys=True).encode()
         self.stamp = f"{self.store.state}.{zlib.crc32(content, self._seed):08x}"
 
@@ -47,10 +50,10 @@ class Pins:
         return cls(Table(place))
 
     def keys(self, block: Block) -> list[str]:
-        columns = (block[name].tolist() for name in ("position", "start", "id", "samples"))
+        columns = (block[name].tolist() for name in (POSITION, "start", *self._checked))
         return [
-            f"{self.stamp}:{position}:{row}:{self._check(clip_id, samples)}"
-            for position, row, clip_id, samples in zip(*columns, strict=True)
+            f"{self.stamp}:{position}:{row}:{self._check(*clip)}"
+            for position, row, *clip in zip(*columns, strict=True)
         ]
 
     def position(self, key: str) -> int:
@@ -59,10 +62,8 @@ class Pins:
             return int(position)
         (rows, positions), index = self._by_row, self._table.index
         for at in positions[rows.searchsorted(int(row)) :][:1].tolist():
-            clip_id, samples, start = (
-                index.entries(name)[at] for name in ("id", "samples", "start")
-            )
-            if (start, self._check(clip_id, samples)) == (int(row), check):
+            start, *clip = (index.entries(name)[at] for name in ("start", *self._checked))
+            if (start, self._check(*clip)) == (int(row), check):
                 return int(at)
         raise StoreError(
             f"{self.store.path} no longer has the features of this cut: its clip was redone or "
@@ -75,15 +76,16 @@ class Pins:
         positions = rows.argsort()
         return rows[positions], positions
 
-    def _check(self, clip_id: str, samples: int) -> str:
-        return f"{zlib.crc32(clip_id.encode(), self._seed ^ samples & 0xFFFFFFFF):08x}"
+    def _check(self, clip_id: str, *numbers: int) -> str:
+        content = f"{clip_id} {numbers}".encode()
+        return f"{zlib.crc32(content, self._seed):08x}"
 
 
 def read_pinned(path: str, key: str, start: int, stop: int | None) -> NDArray[np.float32]:
     """A process opens each store once. That holds no file, so it survives a fork."""
     place = path, key.partition(":")[0]
     if pins := _opened.get(place):
-        with suppress(StoreError):  # its state may have been tidied away since
+        with suppress(StoreError):  # its state may have been tidied away, or the store made again
             return pins.store.read(pins.position(key), start, stop)
     pins = _opened[place] = Pins.open(*place)
     return pins.store.read(pins.position(key), start, stop)

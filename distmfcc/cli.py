@@ -15,11 +15,13 @@ from distmfcc.statuses import INTERRUPTED, REFUSED, STOPPED_EARLY, TOO_MANY_FAIL
 from distmfcc.version import __version__
 
 if TYPE_CHECKING:
-    from distmfcc.display import Display
     from distmfcc.job import Job
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(store_commands.app)
+
+_signals: list[int] = []
+"""Those that have come. A library that is interrupted as it loads may raise any error instead."""
 
 
 def _show_version(asked: bool) -> None:
@@ -86,25 +88,24 @@ def submit(
 
     Exit status: 0 done, 1 done with too many failed clips, 2 refused, 3 stopped early.
     """
-    with without_collections():
-        from distmfcc import run as runs
-        from distmfcc.display import Display
-
-    display = Display()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's Ctrl-C
     run = None
     try:
+        with without_collections():
+            from distmfcc import run as runs
+            from distmfcc.display import Display
+        display = Display()
         job = _job(job_file, inputs, output, preset, device, sample_rate, format, dtype, scheduler)
         flags = {"append": append, "overwrite": overwrite, "prune": prune, "repair": repair}
         run = runs.submit(job, None, say=display.say, refresh_stats=refresh_stats, **flags)
         display.follow(run)
         report = run.result()
-    except Exception as error:
-        _fail(error, display)
-    except KeyboardInterrupt:
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, Exception) and not _signals:
+            _fail(error)
         if run:
             run.cancel()
-        display.say("Interrupted. Run the same command again to go on from here.")
+        with suppress(OSError):
+            typer.echo("Interrupted. Run the same command again to go on from here.", err=True)
         raise typer.Exit(INTERRUPTED) from None
     with suppress(OSError):
         typer.echo(report)
@@ -132,13 +133,12 @@ def plan(
     """
     with without_collections():
         from distmfcc import preview
-        from distmfcc.display import Display
 
     try:
         job = _job(job_file, inputs, output, preset, device, sample_rate, format, dtype)
         found = preview.plan_job(job, append=append, overwrite=overwrite)
     except Exception as error:
-        _fail(error, Display())
+        _fail(error)
     typer.echo(found)
     too_many = found.failure_count > job.allow_failures
     raise typer.Exit(REFUSED if found.refusals else TOO_MANY_FAILURES * too_many)
@@ -167,8 +167,19 @@ def doctor() -> None:
 
 
 def main() -> None:
+    def interrupt(number: int, _: object) -> None:
+        _signals.append(number)
+        raise KeyboardInterrupt
+
     try:
+        signal.signal(signal.SIGTERM, interrupt)  # a batch system's Ctrl-C
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, interrupt)
         app(prog_name="distmfcc")
+    except (Exception, KeyboardInterrupt):
+        if not _signals:
+            raise
+        raise SystemExit(INTERRUPTED) from None
     finally:
         gc.freeze()  # spares the interpreter its last collections
 
@@ -200,9 +211,11 @@ def _job(
     return Job.from_yaml(job_file, **overrides) if job_file else Job(**overrides)
 
 
-def _fail(error: Exception, display: "Display") -> NoReturn:
+def _fail(error: Exception) -> NoReturn:
     """Python's own status, 1, would mean a readable store."""
-    display.say(f"Error: {as_user_error(error)}")
+    from distmfcc.display import Display
+
+    Display().say(f"Error: {as_user_error(error)}")
     raise typer.Exit(REFUSED if isinstance(error, JobError) else STOPPED_EARLY) from None
 
 

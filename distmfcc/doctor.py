@@ -30,7 +30,6 @@ _PACKAGES = (
     "cupy-cuda12x",
     "cupy-cuda13x",
     "cupy",
-    "tensorstore",
     "numba",
     "av",
     "soxr",

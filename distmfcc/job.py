@@ -194,7 +194,7 @@ class Job(Options):
         if isinstance(value, Url) or (isinstance(value, str) and is_url(value)):
             return Url(str(value))
         path = _absolute(value)
-        # tensorstore keeps this ending for its own files, and refuses other bytes than UTF-8.
+        # tensorstore could not read it: it keeps this ending for itself, and takes only UTF-8.
         if any(part.endswith(".__lock") for part in path.parts) or not str(path).isprintable():
             raise ValueError(f"a store cannot be written at {str(path)!r}. Choose a plainer name")
         return path

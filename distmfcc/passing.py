@@ -5,7 +5,6 @@ Object stores and web servers have a longer patience of their own, in `remote/fa
 
 import errno
 import os
-import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -38,7 +37,6 @@ PASSING = _NETWORK | _SHORTAGES | _OF_ONE_FILE
 SYSTEM_FAULTS = _NETWORK | _SHORTAGES | _NO_ROOM
 """If one of these stays, no file is to blame."""
 
-_IN_TENSORSTORE = re.compile(r"\[os_error_code='(\d+)'\]")
 _POLL_SECONDS = 0.1
 
 
@@ -60,8 +58,6 @@ def is_passing(error: BaseException | None) -> bool:
     """Also of an error that was raised from such a one."""
     if isinstance(error, OSError):
         return error.errno in PASSING
-    if isinstance(error, ValueError) and (code := _IN_TENSORSTORE.search(str(error))):
-        return int(code[1]) in PASSING
     return error is not None and is_passing(error.__cause__)
 
 

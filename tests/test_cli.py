@@ -100,6 +100,14 @@ def test_a_signal_stops_the_run(tmp_path, number):
     assert process.returncode == 130
 
 
+@pytest.mark.parametrize("library", ["pydantic", "numpy"])
+def test_ctrl_c_while_a_library_loads(tmp_path, library):
+    code = "try: __import__('signal').raise_signal(2)\nexcept BaseException: raise ImportError"
+    put(tmp_path / f"{library}.py", code.encode())
+    done = run_cli(*FLAGS, cwd=tmp_path)
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+
+
 def test_a_job_outlives_whoever_reads_its_messages(tmp_path):
     corpus = write_corpus(tmp_path / "audio", 2)
     reader, writer = os.pipe()

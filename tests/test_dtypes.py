@@ -130,7 +130,6 @@ def test_a_clip_that_does_not_fit_fails_alone(audio, tmp_path, run_on, engine_pl
     for name, samples in clips.items():
         put(audio / name, encode(samples, name.partition(".")[2].upper()))
     job = audio, tmp_path / "out", {"batch_mib": 0.04, "threads": 1}
-    monkeypatch.setattr("distmfcc.tally.Tally.new_failures", lambda _: np.empty(0, int))
     report, store = run_on(engine_place, *job, features=features, store={"dtype": "float16"})
     assert (report.ok, store.ids) == (False, ["a.wav", "c.wav"])
     assert max(np.abs(each).max() for each in (*store, store.mean, store.variance)) < 1e-2

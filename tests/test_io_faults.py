@@ -157,7 +157,7 @@ def test_a_done_record_is_written_again(tmp_path, monkeypatch):
     def flaky(backend, folder, files):
         if folder.name == layout.WORK and len(refused) < 2:
             refused.append(folder)
-            raise ValueError(f"UNAVAILABLE: Failed to write [os_error_code='{errno.ESTALE}']")
+            raise OSError(errno.ESTALE, "Stale file handle")
         write(backend, folder, files)
 
     monkeypatch.setattr(disk.Disk, "write_files", flaky)

@@ -8,3 +8,6 @@ StorePath = Path | Url
 
 LOCK = "lock"
 """The file that a job has in its store while it runs."""
+
+PARTIAL = ".distmfcc-partial"
+"""Ends the name of a file that is still being written."""

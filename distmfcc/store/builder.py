@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from distmfcc.errors import RunError, StoreError
-from distmfcc.store import StorePath, layout
+from distmfcc.store import PARTIAL, StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.durable import write_errors, write_files, write_json
 from distmfcc.store.index import Index
@@ -97,6 +97,11 @@ class StoreBuilder:
         with write_errors(self._store):
             self._sweep(self._rows_up_to(self._index(-1)), self._shards_of(current))
             self._backend.remove_folder(self._index(+1))
+            for folder in (self._store, self._store / layout.FEATURES):
+                names = self._backend.names(folder)
+                self._backend.remove_files(
+                    folder, [each for each in names if each.endswith(PARTIAL)]
+                )
             self._backend.remove_folder(self._store / layout.WORK)
 
     def drop_earlier_states(self, current: Index) -> tuple[int, int]:

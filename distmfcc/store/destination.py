@@ -8,7 +8,7 @@ from pathlib import Path
 
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.options import FeatureOptions
-from distmfcc.store import LOCK, StorePath, layout
+from distmfcc.store import LOCK, PARTIAL, StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column
 from distmfcc.validation import flattened
@@ -16,8 +16,8 @@ from distmfcc.validation import flattened
 MARK_PREFIX = ".distmfcc-mark-"
 """Of a file by which workers show that they see the output."""
 
-# Left by a crash before or in the very first write, by formatting a disk, and by the Finder.
-_HARMLESS = {LOCK, f"{layout.METADATA}.__lock", "lost+found", ".DS_Store"}
+# Left by a crash, by formatting a disk, and by the Finder.
+_HARMLESS = {LOCK, "lost+found", ".DS_Store"}
 
 
 class Found(Enum):
@@ -118,13 +118,17 @@ def _attributes(output: StorePath) -> layout.Json | None:
     if not output.is_dir() if isinstance(output, Path) else backend.is_file(output):
         raise JobError(f"output: {output} exists and is not a folder. Choose another path.")
     attributes = layout.read_attributes(output)
-    names = set(backend.names(output) if attributes is None else ()) - _HARMLESS
-    if others := sorted(name for name in names if not name.startswith(MARK_PREFIX)):
+    names = backend.names(output) if attributes is None else []
+    if others := sorted(filter(_is_foreign, names)):
         raise JobError(
             f"output: {output} holds something that is not a distmfcc store ({others[0]}"
             f"{', ...' if len(others) > 1 else ''}). Choose a new or empty folder."
         )
     return attributes
+
+
+def _is_foreign(name: str) -> bool:
+    return not (name in _HARMLESS or name.startswith(MARK_PREFIX) or name.endswith(PARTIAL))
 
 
 def _is_empty(store: StorePath, attributes: layout.Json) -> bool:

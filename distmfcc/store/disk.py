@@ -2,20 +2,20 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.errors import RunError
-from distmfcc.store import disk_lock
+from distmfcc.remote.threads import in_flight
+from distmfcc.store import PARTIAL, disk_lock
 
-_WRITES_IN_FLIGHT = 64
-_writer: dict[str, int] = {}
+_WRITES_IN_TURN = 256
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -82,21 +82,16 @@ class Disk:
         return True
 
     def write_files(self, folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
-        import tensorstore
+        def write(file: tuple[str, bytes]) -> Path:
+            _replace(folder / file[0], file[1])
+            return Path(file[0])
 
-        if _writer.setdefault("pid", os.getpid()) != os.getpid():
-            raise RunError(  # tensorstore would abort it
-                "This process is a fork of one that has written a store, so it cannot write one "
-                "itself. Start it with `spawn`."
-            )
-        pending, above = iter(files), set[Path]()
-        # A path, not a URL, so that `%`, `#` and `?` in a name mean nothing.
-        kvstore: Any = tensorstore.KvStore.open({"driver": "file", "path": f"{folder}/"}).result()
-        while some := list(islice(pending, _WRITES_IN_FLIGHT)):
-            for write in [kvstore.write(*file) for file in some]:
-                write.result()
-            above.update(each for name, _ in some for each in Path(name).parent.parents)
-        self.sync(*(folder / each for each in above))
+        # Threads overlap the waits of a large index. A small one must do without, as Python
+        # 3.12.0 to 3.12.2 start none once the script has ended.
+        pending = iter(files)
+        written = list(map(write, islice(pending, _WRITES_IN_TURN)))
+        written += in_flight(write, pending, lambda file: len(file[1]))
+        self.sync(*{folder / each for name in written for each in name.parents})
 
     def write_new(self, path: Path, parts: Sequence[bytes | memoryview]) -> None:
         with path.open("xb") as file:
@@ -108,7 +103,6 @@ class Disk:
         self.sync(path.parent)
 
     def sync(self, *folders: Path) -> None:
-        """tensorstore syncs a file's own folder, but not that folder's entry in its parent."""
         for folder in folders:
             descriptor = os.open(folder, os.O_RDONLY)
             try:
@@ -128,3 +122,18 @@ class Disk:
 
     def is_locked(self, folder: Path) -> bool:
         return disk_lock.is_taken(folder)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """The temporary name is unique, since two runs of a task may write its record at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with temporary.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise

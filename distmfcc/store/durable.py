@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import tensorstore  # noqa: F401 (loaded with the writers, and not in the middle of a task)
-
 from distmfcc.errors import RunError
 from distmfcc.remote import Url
 from distmfcc.store import StorePath
@@ -26,10 +24,9 @@ def write_json(path: StorePath, content: Json) -> None:
 def write_errors(place: StorePath) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:  # tensorstore raises ValueError for a failed write
-        cause = str(error).partition(" [source locations")[0].partition(" [os_error_code")[0]
+    except OSError as error:
         needs = "the network" if isinstance(place, Url) else "the free space"
         raise RunError(
-            f"Cannot write to {place}: {cause}. Check {needs} and the permissions, then "
+            f"Cannot write to {place}: {error}. Check {needs} and the permissions, then "
             "run the same command again."
         ) from error

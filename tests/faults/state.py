@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, fields
 
 import distmfcc
-from distmfcc.store import layout
+from distmfcc.store import PARTIAL, layout
 from distmfcc.store.columns import Column
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.rows import RowReader
@@ -93,7 +93,7 @@ def litter(store):
     for index in store.glob(f"{layout.INDEX_PREFIX}*"):
         named |= grid.shards_of(*(Column(index / name).read_all() for name in ("start", "length")))
     unnamed = [layout.shard_path(store, n) for n in layout.stored_shards(store) if n not in named]
-    found = [*store.glob(layout.WORK), *unnamed, *store.rglob("*.__lock")]
+    found = [*store.glob(layout.WORK), *unnamed, *store.rglob(f"*{PARTIAL}")]
     return [str(path.relative_to(store)) for path in found]
 
 

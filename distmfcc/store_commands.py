@@ -1,7 +1,6 @@
 """The commands that take a store. Each imports what it needs, so that `--help` is quick."""
 
 import re
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -130,7 +129,6 @@ def tidy(store: StoreArgument) -> None:
 @contextmanager
 def _reporting_errors() -> Iterator[None]:
     """Python's own status, 1, has another meaning here."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's Ctrl-C
     try:
         yield
     except Exception as error:
@@ -141,8 +139,6 @@ def _reporting_errors() -> Iterator[None]:
         raise typer.Exit(REFUSED if is_refusal else STOPPED_EARLY) from None
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _say(text: str, err: bool = True) -> None:

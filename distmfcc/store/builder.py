@@ -98,10 +98,8 @@ class StoreBuilder:
             self._sweep(self._rows_up_to(self._index(-1)), self._shards_of(current))
             self._backend.remove_folder(self._index(+1))
             for folder in (self._store, self._store / layout.FEATURES):
-                names = self._backend.names(folder)
-                self._backend.remove_files(
-                    folder, [each for each in names if each.endswith(PARTIAL)]
-                )
+                names = [each for each in self._backend.names(folder) if each.endswith(PARTIAL)]
+                self._backend.remove_files(folder, names)
             self._backend.remove_folder(self._store / layout.WORK)
 
     def drop_earlier_states(self, current: Index) -> tuple[int, int]:

@@ -40,7 +40,7 @@ void call(void (*kernel)(Parameters...)) {
   }(std::index_sequence_for<Parameters...>{});
 }
 
-void run_block(std::vector<char>& stacks) {
+void run_block(char* stacks) {
   std::memset(&shared, 0xFF, sizeof shared);  // NaNs, to expose a read of unwritten shared memory
   for (unsigned thread = 0; thread < blockDim.x; ++thread) {
     Fiber& fiber = fibers[thread];
@@ -87,7 +87,7 @@ int main(int count, char** words) {
     transfer(arguments.back(), words[i], "r");
   }
   fibers.resize(blockDim.x);
-  std::vector<char> stacks(blockDim.x * STACK_BYTES);
+  char* stacks = static_cast<char*>(std::malloc(blockDim.x * STACK_BYTES));  // most stays untouched
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) run_block(stacks);
   for (int i = 4; i < count; ++i) transfer(arguments[i - 4], words[i], "r+");
 }

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
+import numcodecs  # noqa: F401 (loaded while the workers start, and not when all wait for the index)
+
 from distmfcc.crew import Crew, Line, Ready
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.job import Job

@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,9 @@ from tests.bench import Bench
 from tests.exporting import write_calls
 from tests.host.device import HostDevice
 from tests.support import ROOT, run_job
+
+# A shell's background jobs ignore Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

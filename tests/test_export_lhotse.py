@@ -1,5 +1,6 @@
 """Exported cuts. The first tests need no Lhotse."""
 
+import functools
 import os
 import pickle
 import shutil
@@ -120,13 +121,15 @@ def test_cuts_give_their_own_rows_or_an_error_whatever_becomes_of_the_store(
             else:
                 assert_same_bits(load(cut), first[clip_id])
 
+    # With more threads, a clip may come to lie where it lay before, and is then rightly read.
+    run = functools.partial(run_job, audio, output, cluster={"threads": 1})
     for number, name in enumerate("bcd"):
         put(audio / f"{name}.wav", encode(speech(8000, 9000 * number)))
-    store = run_job(audio, output, features="lhotse-fbank")[1]
+    store = run(features="lhotse-fbank")[1]
     cuts, first = exported(store, tmp_path), dict(zip(store.ids, store, strict=True))
     put(audio / "a.wav", encode(speech(8000, 50_000)))
     put(audio / "c.wav", encode(speech(8000, 70_000), subtype="PCM_24"))
-    run_job(audio, output, features="lhotse-fbank")
+    run(features="lhotse-fbank")
     assert_lost()
 
     [place] = [each for each in pins._opened if each[0] == str(output)]
@@ -136,11 +139,11 @@ def test_cuts_give_their_own_rows_or_an_error_whatever_becomes_of_the_store(
     assert_lost("c.wav")
 
     shutil.rmtree(output)  # the same state, rows and lengths, for other clips
-    run_job(audio, output, features="lhotse-fbank")
+    run(features="lhotse-fbank")
     assert_lost(*cuts)
     shutil.rmtree(output)
     (audio / "a.wav").unlink()
-    run_job(audio, output, features={"preset": "lhotse-fbank", "mel": {"low_hz": 300}})
+    run(features={"preset": "lhotse-fbank", "mel": {"low_hz": 300}})
     assert_lost(*cuts)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -52,7 +53,9 @@ def connect(options: ClusterOptions, device: str | None) -> Iterator[Client]:
             scratch = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="distmfcc-", ignore_cleanup_errors=True)
             )
-            target = _start(options, device, scratch)
+            paths, target = sys.path.copy(), _start(options, device, scratch)
+            # Dask adds its folders. Removing them as it closes derails other threads' imports.
+            sys.path[:] = paths
             stack.callback(_close, target)
         try:
             client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -81,7 +81,8 @@ class Attempt:
         if victim in ("client", "everything"):
             statuses = {_INTERRUPTED, -SIGINT}  # a shell shows both as 130
             # Python itself answers before the command has begun, and once it has had its last word.
-            if blow.phase in ("start-up", "committed") or "Interrupted" in self.output:
+            has_spoken = re.search("^(Interrupted|Error:)", self.output, re.MULTILINE)
+            if blow.phase in ("start-up", "committed") or has_spoken:
                 statuses.add(-signal)
             if re.search("Fatal Python error: init|Could not import runpy", self.output):
                 statuses.add(1)

@@ -43,6 +43,8 @@ def test_other_options_and_other_inputs_are_refused(audio, other, output, make):
     changed = {"features": {"mel": {"bands": 26}}, "audio": {"sample_rate": 8000}}
     message = r"mel\.bands=40, audio\.sample_rate=16000, but .*=26, audio\.sample_rate=8000"
     assert_refused(message, audio, output, flags=["append"], **changed)
+    message = r"(?s)preset mfcc-12, but .* preset whisper\..*  features\.mel\.bands: 80, not 40"
+    assert_refused(message, audio, output, features="whisper")
     for input in (other, [audio, other], shutil.copytree(audio, audio.with_name("copy"))):
         assert_refused(f"store of {audio}|features of {audio}, but this job reads", input, output)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.options import FeatureOptions
+from distmfcc.presets import PRESETS
 from distmfcc.store import LOCK, PARTIAL, StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column
@@ -18,6 +19,7 @@ MARK_PREFIX = ".distmfcc-mark-"
 
 # Left by a crash, by formatting a disk, and by the Finder.
 _HARMLESS = {LOCK, "lost+found", ".DS_Store"}
+_CHANGES_IN_A_LINE = 4
 
 
 class Found(Enum):
@@ -40,10 +42,7 @@ def inspect_output(
         if overwrite and (changes or "index" in attributes):
             return Found.NOTHING, attributes
         if changes:
-            raise JobError(
-                f"output: {output} holds features made with {changes[0]}, but this job asks for "
-                f"{changes[1]}. Change that back, choose another output, or pass --overwrite."
-            )
+            raise JobError(f"output: {output} holds features made with {changes}")
         return Found.FINISHED if "index" in attributes else Found.UNFINISHED, attributes
 
 
@@ -150,10 +149,24 @@ def check_writable(output: StorePath) -> None:
         raise JobError(f"output: {nearest} is not writable. Change that, or choose another output.")
 
 
-def _changed_options(stored: layout.Json, wanted: layout.Json) -> list[str]:
-    """As they were and as they are, if any. One that an older release lacked had its default."""
+def _changed_options(stored: layout.Json, wanted: layout.Json) -> str:
+    """The end of a refusal, or nothing. An option that an older release lacked had its default."""
     defaults = {"features": FeatureOptions().model_dump(mode="json")}
     old, new = flattened(defaults) | flattened(stored), flattened(wanted)
-    changed = [name for name in new if old.get(name) != new[name]]
-    sides = (old, new) if changed else ()
-    return [", ".join(f"{name}={side.get(name)}" for name in changed) for side in sides]
+    if not (changed := [name for name in new if old.get(name) != new[name]]):
+        return ""
+    was, now = (", ".join(f"{name}={side.get(name)}" for name in changed) for side in (old, new))
+    lines = []
+    if len(changed) > _CHANGES_IN_A_LINE:
+        was, now = _preset_in(old) or "other options", _preset_in(new) or "these"
+        lines = [f"\n  {name}: {new[name]}, not {old.get(name)}" for name in changed]
+    way_out = "Change that back, choose another output, or pass --overwrite."
+    return f"{was}, but this job asks for {now}. {way_out}{''.join(lines)}"
+
+
+def _preset_in(options: layout.Json) -> str | None:
+    for name, preset in PRESETS.items():
+        own = flattened({"features": preset.options.model_dump(mode="json")})
+        if own.items() <= options.items():
+            return f"the preset {name}"
+    return None

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 
 import psutil
@@ -47,9 +48,22 @@ def client():
         yield client
 
 
+def resume(process):
+    with suppress(psutil.NoSuchProcess):
+        process.resume()
+
+
 def listening_addresses():
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [found for process in family for found in process.net_connections("inet")]
+    """Decoders come and go, and a job that went on meanwhile could be over."""
+    family, sockets = psutil.Process().children(recursive=True), []
+    with ExitStack() as suspended:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                suspended.callback(resume, process)
+        for process in (psutil.Process(), *family):
+            with suppress(psutil.NoSuchProcess):
+                sockets += process.net_connections("inet")
     return [found.laddr for found in sockets if found.status == psutil.CONN_LISTEN]
 
 

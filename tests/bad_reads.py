@@ -2,9 +2,7 @@
 
 import shutil
 import subprocess
-import time
 
-import psutil
 import pytest
 
 from distmfcc.forks import DECODERS
@@ -37,18 +35,3 @@ def spoil(path, kind, number=0, offset=0, times=ALWAYS):
 def times_met(path):
     met = path.with_name(f"{path.name}.met")
     return met.stat().st_size if met.exists() else 0
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -25,6 +25,12 @@ def eventually(condition, seconds=60):
     return outcome
 
 
+def wait_for(condition):
+    outcome = eventually(condition)
+    assert outcome
+    return outcome
+
+
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

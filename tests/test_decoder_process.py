@@ -14,7 +14,8 @@ import distmfcc
 from distmfcc import RunCancelled, RunError, forks, resources
 from distmfcc.routes import decoder_process, dispatch, mishaps
 from distmfcc.routes.pulse import Pulse
-from tests.bad_reads import bad_reads, is_alive, spoil, times_met, wait_for  # noqa: F401
+from tests.bad_reads import bad_reads, spoil, times_met  # noqa: F401
+from tests.processes import is_alive, wait_for
 from tests.servers import WebServer
 from tests.support import (
     assert_holds,

@@ -12,7 +12,8 @@ from distmfcc import RunCancelled, RunError, passing, worker
 from distmfcc.routes import decoder_process
 from distmfcc.sources.archives import parquet_audio
 from distmfcc.store import disk, layout, writer
-from tests.bad_reads import bad_reads, spoil, times_met, wait_for  # noqa: F401
+from tests.bad_reads import bad_reads, spoil, times_met  # noqa: F401
+from tests.processes import wait_for
 from tests.support import (
     assert_holds,
     assert_same_bits,

@@ -48,11 +48,7 @@ def info(store: StoreLike) -> Info:
         dims=store.dims,
         dtype=store.dtype,
         frame_shift=table.recipe.framing.hop / rate,
-        inputs=[
-            location
-            for each in table.index.attributes.get("inputs", [])
-            for location in each["locations"]
-        ],
+        inputs=table.inputs,
         speakers=_count_speakers(table) if "speaker" in table.labels else None,
         columns=[name for name in table.labels if name != "speaker"],
         preset=preset,

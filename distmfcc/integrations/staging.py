@@ -9,7 +9,7 @@ from pathlib import Path
 
 from distmfcc.errors import JobError, RunError
 from distmfcc.locations import is_url, shown
-from distmfcc.store import LOCK, StorePath, disk_lock
+from distmfcc.store import LOCK, PARTIAL, StorePath, disk_lock
 from distmfcc.store.disk import Disk
 
 ARRAY_SUFFIX = ".npy"
@@ -37,7 +37,7 @@ def staged(
     The last name says that the others are whole: it is the first to go, and the last to come.
     Nothing of `inputs` is replaced.
     """
-    stage = folder / f".{names[-1][:50]}.distmfcc-partial"
+    stage = folder / f".{names[-1][:50]}{PARTIAL}"
     with ExitStack() as stack:
         try:
             _check_outside(store, folder)

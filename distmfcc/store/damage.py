@@ -53,10 +53,11 @@ def read_file(path: StorePath) -> bytes:
 
 def checked(chunk: bytes | NDArray[np.uint8], path: StorePath) -> NDArray[np.uint8]:
     """Without its checksum."""
-    try:
-        return layout.verified(np.frombuffer(chunk, np.uint8), path)
-    except StoreError:
-        raise Damage(path, "a checksum does not match") from None
+    whole = np.frombuffer(chunk, np.uint8)
+    data = whole[: -layout.CHECKSUM_BYTES]
+    if layout.checksum(data) != whole[-layout.CHECKSUM_BYTES :].tobytes():
+        raise Damage(path, "a checksum does not match")
+    return data
 
 
 @contextmanager

@@ -156,14 +156,6 @@ def checksum(data: bytes | NDArray[np.uint8]) -> bytes:
     return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
 
 
-def verified(chunk: NDArray[np.uint8], path: StorePath) -> NDArray[np.uint8]:
-    """A chunk without its trailing checksum, if that is right."""
-    data = chunk[:-CHECKSUM_BYTES]
-    if checksum(data) != chunk[-CHECKSUM_BYTES:].tobytes():
-        raise damaged(path, "a checksum does not match")
-    return data
-
-
 def damaged(path: StorePath, cause: object) -> StoreError:
     if path.name == METADATA:
         return StoreError(

@@ -13,6 +13,7 @@ from distmfcc.remote.threads import in_flight
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, making_sense_of, read_file
+from distmfcc.store.durable import write_errors, write_json
 from distmfcc.store.layout import Integers
 from distmfcc.store.rows import ROWS_MISSING, ShardReader, read_grid
 
@@ -63,8 +64,6 @@ def damaged_clips(
 
 def note_differing(store: StorePath, starts: Iterable[int]) -> None:
     """Adds clips, by their first rows, to those that a repair redoes though they can be read."""
-    from distmfcc.store.durable import write_json
-
     known = {*noted_starts(store).tolist(), *map(int, starts)}
     write_json(store / layout.FEATURES / NOTES, {"starts": sorted(known)})
 
@@ -78,8 +77,6 @@ def noted_starts(store: StorePath) -> Integers:
 
 
 def forget_notes(store: StorePath) -> None:
-    from distmfcc.store.durable import write_errors
-
     with write_errors(store):
         backend_of(store).remove_files(store / layout.FEATURES, [NOTES])
 

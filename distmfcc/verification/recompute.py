@@ -17,7 +17,7 @@ from distmfcc.job import Job, StoreOptions
 from distmfcc.packed import Packed
 from distmfcc.plan import Task
 from distmfcc.resources import Share
-from distmfcc.sources.naming import suffix_of, variants_of
+from distmfcc.sources.naming import ids_of_entries, variants_of
 from distmfcc.sources.origins import Origins, column_of, files_of_origins
 from distmfcc.store import layout
 from distmfcc.store.durable import write_json
@@ -43,11 +43,7 @@ def recomputed(
     job: Job, origins: Origins, ids: Packed, variants: NDArray[np.int64]
 ) -> Iterator[Recomputed]:
     """An entry gives all its variants at once, and the others are not used. Nothing is rounded."""
-    wanted = variants.tolist()
-    suffixes = (suffix_of(job.audio, variant) for variant in wanted)
-    entry_ids = Packed.of(
-        each.removesuffix(suffix).decode() for each, suffix in zip(ids, suffixes, strict=True)
-    )
+    entry_ids = ids_of_entries(ids, job.audio, variants)
     files = replace(files_of_origins(origins), ids=entry_ids)
     task = Task("check", 0, files, entry_ids, column_of(origins, "source_mtime_ns"))
     grid = layout.Grid.for_dims(build_recipe(job.features, job.audio.sample_rate).dims)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorstore
 
 from benchmarks.corpus import CORES, build_corpus, in_forks
-from distmfcc.audio import feed
+from distmfcc.routes import feed
 from distmfcc.sources.clips import Files
 from distmfcc.sources.entries import ReadOptions
 from distmfcc.sources.listing import list_clips

@@ -9,12 +9,12 @@ import numpy as np
 from distmfcc.errors import JobError
 from distmfcc.guards import Flags, find_input, locations_of, other_input, resolved, taken_ids
 from distmfcc.job import Job
-from distmfcc.locations import may_be_file
 from distmfcc.matching import Mask, Match, Matcher, agreement
 from distmfcc.packed import Packed
 from distmfcc.report import Changes
 from distmfcc.sources.clips import Clips, Positions
 from distmfcc.sources.entries import Access
+from distmfcc.sources.input_file import may_be_file
 from distmfcc.sources.naming import ids_of_entries, names_of_clips, refuse_taken_ids
 from distmfcc.sources.origins import column_of
 from distmfcc.sources.segments import JOBS_CHANNEL

@@ -3,11 +3,8 @@
 A location is text, as manifests hold it. Only `shown` locations may enter a store or a message.
 """
 
-import os
 import re
-from typing import AnyStr, BinaryIO
-
-from distmfcc.errors import JobError
+from typing import AnyStr
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _WEB_SECRETS = re.compile(r"^(https?://[^?#]*).*", re.IGNORECASE | re.DOTALL)
@@ -41,34 +38,3 @@ def without_secrets(text: AnyStr) -> AnyStr:
     if isinstance(text, bytes):
         return without_secrets(text.decode("latin-1")).encode("latin-1") if b"://" in text else text
     return _SIGNED.sub(r"\1", _PASSWORD.sub("://", text)) if "://" in text else text
-
-
-def open_input(location: str) -> BinaryIO:
-    """A manifest or an archive, seekable. Raises JobError if it cannot be opened."""
-    try:
-        if is_url(location):
-            from distmfcc.remote.reading import open_url
-
-            return open_url(location)
-        return open(location, "rb")
-    except OSError as error:
-        raise JobError(
-            f"input: {shown(location)} cannot be read: {error.strerror}. Check the path."
-        ) from error
-
-
-def is_file(location: str) -> bool:
-    if is_url(location):
-        from distmfcc.remote.reading import exists
-
-        return exists(location)
-    return os.path.isfile(location)
-
-
-def may_be_file(location: str) -> bool:
-    """Also a dead link, and a URL whose server will not say."""
-    if is_url(location):
-        from distmfcc.remote.reading import is_missing
-
-        return not is_missing(location)
-    return os.path.lexists(location) and not os.path.isdir(location)

@@ -31,7 +31,7 @@ from distmfcc.store.destination import Found
 from distmfcc.view import remove_old_marks
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distmfcc.cluster.connect import Client
 
 Work = Callable[[Callable[[Progress], None]], Report]
 

@@ -5,7 +5,6 @@ from contextlib import closing
 
 import numpy as np
 
-from distmfcc.audio import feed
 from distmfcc.audio.batch import Encoding
 from distmfcc.audio.channels import check_channel, clips_and_encoding, take_channel, wanted_channel
 from distmfcc.audio.encoded import slot_sizes, suit_the_gpu
@@ -14,6 +13,7 @@ from distmfcc.audio.recording import Recording
 from distmfcc.engines.gpu.decoding import DecodeKernels
 from distmfcc.engines.gpu.lane import Lane
 from distmfcc.options import AudioOptions
+from distmfcc.routes import feed
 from tests.support import as_float, local_files
 
 

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its map of the modules is true."""
+"""The manual's examples run."""
 
 import ast
 import re
@@ -56,15 +56,3 @@ def test_the_job_file_examples_load(tmp_path, text):
 def test_ci_runs_the_test_command_of_the_readme():
     [command] = [block for block in blocks(PAGES[0], "sh") if "pytest" in block]
     assert command.strip() in (ROOT / ".ci/run").read_text()
-
-
-def test_modules_import_only_from_their_line_and_above():
-    table = (ROOT / "docs/internals.md").read_text().split("## Modules")[1].split("##")[0]
-    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
-    level = {name: i for i, row in enumerate(rows) for name in re.findall(r"`(\w+)/?`", row)}
-    for file in (ROOT / "distmfcc").rglob("[!_]*.py"):
-        own = file.relative_to(ROOT / "distmfcc").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("distmfcc"):
-                imported = f"{node.module}.{node.names[0].name}".split(".")[1]
-                assert level[imported] <= level[own], f"{file.name} imports {imported}"

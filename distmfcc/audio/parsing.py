@@ -1,6 +1,6 @@
 """What the header parsers are made of.
 
-A `portable` function runs as plain Python on an `AudioFile`, and, compiled by `audio.feed`, on a
+A `portable` function runs as plain Python on an `AudioFile`, and, compiled by `routes.feed`, on a
 file's bytes in memory. So it keeps to integers, and sees the file only through `file.size`,
 `number_at` and `find_tag`, none of which can reach outside it.
 """

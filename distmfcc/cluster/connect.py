@@ -18,6 +18,8 @@ from distmfcc.cluster.nursery import ENVIRONMENT
 from distmfcc.errors import JobError
 from distmfcc.job import ClusterOptions
 
+__all__ = ["Client", "connect"]
+
 _LOOPBACK = "127.0.0.1"
 _MEMORY_PER_CPU_WORKER = 1 << 30
 _CONNECT_SECONDS = 10

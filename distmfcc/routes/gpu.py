@@ -7,10 +7,10 @@ refuse the same files for the same reasons.
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.audio import feed
 from distmfcc.audio.batch import runs_within
 from distmfcc.audio.encoded import EncodedBatch, slot_sizes, suit_the_gpu
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.routes import feed
 from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.gpu_batches import GpuBatches
 from distmfcc.routes.gpu_sections import take_in_sections

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from distmfcc.audio.formats import AUDIO_EXTENSIONS
 from distmfcc.errors import JobError
-from distmfcc.locations import is_file, is_url, name_of, shown
+from distmfcc.locations import is_url, name_of, shown
 from distmfcc.sources.documents import (
     KALDI_LIST,
     MANIFEST,
@@ -19,6 +19,7 @@ from distmfcc.sources.documents import (
 )
 from distmfcc.sources.entries import Entries
 from distmfcc.sources.folder import WILDCARD
+from distmfcc.sources.input_file import is_file
 from distmfcc.sources.search import Search
 
 MAX_EXPANSIONS = 1_000_000

@@ -27,8 +27,6 @@ WORK = "work"
 INDEX_PREFIX = "index-"
 SHARD = "0"
 """Its name in its folder."""
-LEASE = "lease"
-"""Only in buckets, which have no empty folders."""
 
 CHECKSUM_BYTES = 4
 

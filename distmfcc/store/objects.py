@@ -12,7 +12,9 @@ from distmfcc.remote.bucket import locate
 from distmfcc.remote.lock import Lock
 from distmfcc.remote.threads import in_flight
 from distmfcc.store import LOCK
-from distmfcc.store.layout import LEASE
+
+_LEASE = "lease"
+"""The object that claims a folder, as a bucket has no empty ones."""
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -80,7 +82,7 @@ class Objects:
 
     def claim(self, folder: Url) -> bool:
         """A retry after a lost answer finds its own claim, and only leaves a folder unused."""
-        bucket, key = locate(f"{folder}/{LEASE}")
+        bucket, key = locate(f"{folder}/{_LEASE}")
         try:
             bucket.write(key, b"", "create")
         except FileExistsError:

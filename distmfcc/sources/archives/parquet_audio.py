@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from distmfcc.errors import JobError, RunError
-from distmfcc.locations import is_url, open_input, shown
+from distmfcc.locations import is_url, shown
 from distmfcc.sources.archives.parquet_dictionary import whole_dictionary
 from distmfcc.sources.entries import Blob
+from distmfcc.sources.input_file import open_input
 
 _BATCH_BYTES = 32 << 20  # each batch hands over the GIL several times
 _MOST_ROWS_IN_A_BATCH = 1024

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from distmfcc.audio.formats import AUDIO_EXTENSIONS, SIGNATURE_BYTES
 from distmfcc.errors import JobError
 from distmfcc.importing import without_collections
-from distmfcc.locations import is_url, open_input, shown
+from distmfcc.locations import is_url, shown
 from distmfcc.remote.threads import in_flight
 from distmfcc.sources.archives import Archive
 from distmfcc.sources.archives import tar_headers as headers
+from distmfcc.sources.input_file import open_input
 
 _BYTES_WORTH_COMPILING = 200 << 20
 _MEMBERS_AT_A_TIME, _REMOTE_MEMBERS_AT_A_TIME = 8192, 64

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distmfcc.locations import is_file, is_url, shown
+from distmfcc.locations import is_url, shown
 from distmfcc.sources.entries import Access, ReadOptions
+from distmfcc.sources.input_file import is_file
 from distmfcc.sources.manifests.rows import (
     Audio,
     Mask,

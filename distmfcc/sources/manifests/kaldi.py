@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from distmfcc.errors import JobError
-from distmfcc.locations import is_file, is_url, may_be_file, name_of, shown
+from distmfcc.locations import is_url, name_of, shown
 from distmfcc.sources.entries import Entries, ReadOptions
+from distmfcc.sources.input_file import is_file, may_be_file
 from distmfcc.sources.manifests.audio import WORKING_FOLDER, AudioFinder
 from distmfcc.sources.manifests.joins import Column, Recordings
 from distmfcc.sources.manifests.kaldi_archives import with_members

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from distmfcc.errors import ClipError
-from distmfcc.locations import is_file, is_url, open_input, shown
+from distmfcc.locations import is_url, shown
 from distmfcc.packed import Packed
 from distmfcc.sources.entries import UNKNOWN, WHOLE_FILE
+from distmfcc.sources.input_file import is_file, open_input
 from distmfcc.sources.manifests.audio import as_locations
 from distmfcc.sources.manifests.rows import Audio, Mask, Rows
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from distmfcc.errors import JobError
-from distmfcc.locations import is_file, name_of, shown
+from distmfcc.locations import name_of, shown
 from distmfcc.sources.entries import Entries, ReadOptions
+from distmfcc.sources.input_file import is_file
 from distmfcc.sources.manifests.audio import WORKING_FOLDER, AudioFinder
 from distmfcc.sources.manifests.joins import Recordings
 from distmfcc.sources.manifests.lhotse_labels import label_columns, merged

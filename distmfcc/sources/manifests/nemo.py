@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from distmfcc.errors import JobError
-from distmfcc.locations import is_file, shown
+from distmfcc.locations import shown
 from distmfcc.sources.entries import Entries, ReadOptions
+from distmfcc.sources.input_file import is_file
 from distmfcc.sources.manifests.audio import WORKING_FOLDER, AudioFinder, as_locations
 from distmfcc.sources.manifests.ids import ids_of_paths, with_stretch
 from distmfcc.sources.manifests.nemo_shards import Shards

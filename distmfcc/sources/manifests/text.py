@@ -8,7 +8,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, open_input, shown
+from distmfcc.locations import is_url, shown
+from distmfcc.sources.input_file import open_input
 
 BLOCK_CHARACTERS = 1 << 21
 LONGEST_LINE = 1 << 27

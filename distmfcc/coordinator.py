@@ -87,8 +87,7 @@ class _Shift:
         files = listed.files.with_only(entries)
         parts, sample = divide(files, len(ready.workers), largest_task)
         parts = [entries[part] for part in parts]
-        needs_seeds = bool(job.features.dither_lsb)
-        plan = Plan(new_plan_id(self.basis), listed, parts, needs_seeds, is_retry)
+        plan = Plan(new_plan_id(self.basis), listed, parts, is_retry)
         awaited = set(sample)
         for done in self.crew.run(map(plan.task, range(len(plan))), self.line):
             number = done.task.number
@@ -119,7 +118,7 @@ def _take_stock(order: Order, builder: StoreBuilder, line: Line) -> Tally:
         if shards <= stored and tally.take_over(record):
             records.append(name)
             used |= shards
-    builder.clear_all_but(records, used)
+    builder.clear_leftovers(records, stored - used)
     tally.start_clock()
     return tally
 

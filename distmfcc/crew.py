@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Protocol
 
-import psutil
-
-from distmfcc.children import usable_cores
 from distmfcc.errors import RunCancelled
 from distmfcc.order import Order
 from distmfcc.plan import Task
@@ -72,7 +69,7 @@ class InProcessCrew:
 
     def __init__(self, order: Order) -> None:
         self._order = order
-        self._share = Share(len(usable_cores()), psutil.virtual_memory().total)
+        self._share = Share.whole_host()
         self._worker: Worker | None = None
         # Python 3.12.0 to 3.12.2 start no thread once the script has ended, so all start here.
         self._pools = Pools.start(self._share, order.job.cluster, order.device)

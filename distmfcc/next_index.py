@@ -16,6 +16,8 @@ OLD_FEATURES_STAY = "The features from an earlier run stay"
 def next_failures(order: Order, reasons: dict[int, str]) -> dict[str, Failure]:
     """`reasons` are by position in the listing."""
     update, listed = order.update, order.listing.clips
+    if not reasons:
+        return _by_input(update.others_failures)
     positions = np.array(sorted(reasons), np.int64)
     sources = listed.files.sources().take(listed.files.files_of(listed.entries_at(positions)))
     has_rows = np.isin(positions, update.positions[~update.is_pruned]).tolist()
@@ -23,7 +25,7 @@ def next_failures(order: Order, reasons: dict[int, str]) -> dict[str, Failure]:
     for at, source, is_kept in zip(positions.tolist(), sources, has_rows, strict=True):
         reason = f"{reasons[at]}. {OLD_FEATURES_STAY}" if is_kept else reasons[at]
         failures[listed.ids[at].decode()] = Failure(reason, source.decode(), update.own_input)
-    return dict(sorted(failures.items(), key=lambda item: item[1].input))
+    return _by_input(failures)
 
 
 def next_index(order: Order, computed: Columns, failures: dict[str, Failure]) -> Index:
@@ -57,6 +59,10 @@ def next_index(order: Order, computed: Columns, failures: dict[str, Failure]) ->
     for name, values in texts.items():
         index.carry(name, values)
     return index
+
+
+def _by_input(failures: dict[str, Failure]) -> dict[str, Failure]:
+    return dict(sorted(failures.items(), key=lambda item: item[1].input))
 
 
 def _described(order: Order, clips: Columns, positions: Positions) -> tuple[Columns, Columns]:

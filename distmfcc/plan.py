@@ -1,7 +1,7 @@
 """Cuts the work that is left into tasks of about equal size."""
 
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress, pairwise
 
 import numpy as np
@@ -49,7 +49,6 @@ class Plan:
     listed: Clips
     parts: list[Positions]
     """The entries of each task."""
-    needs_seeds: bool = False
     is_retry: bool = False
 
     def __len__(self) -> int:
@@ -59,7 +58,6 @@ class Plan:
         listed, entries = self.listed, self.parts[number]
         files, ids = listed.files.with_only(entries), listed.ids.take(listed.positions[entries])
         mtimes_ns = listed.mtimes_ns[listed.files.files_of(entries[files.bounds[:-1]])]
-        files = replace(files, ids=ids) if self.needs_seeds else files
         return Task(self.id, number, files, ids, mtimes_ns, self.is_retry)
 
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
+import psutil
+
+from distmfcc.children import usable_cores
 from distmfcc.engines.gpu.lane import GPU_BATCHES_PER_LANE
 from distmfcc.errors import JobError
 from distmfcc.forks import DECODERS
@@ -33,6 +36,10 @@ class Share:
 
     cores: int
     memory: int
+
+    @classmethod
+    def whole_host(cls) -> "Share":
+        return cls(len(usable_cores()), psutil.virtual_memory().total)
 
     def threads(self, options: ClusterOptions, device: str) -> int:
         return options.threads or max(1, min(self.cores, _MAX_DEFAULT_THREADS[device]))

@@ -10,6 +10,7 @@ from distmfcc.audio.batch import ALIGNMENT, Clips, rows_of
 from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.moments import Sums, sums_width
 from distmfcc.dsp.resampling import rate_at_speed, resampled_length
+from distmfcc.dsp.stored_rows import starts_of
 from distmfcc.errors import RunCancelled
 from distmfcc.plan import Task
 from distmfcc.routes.cuts import fitted
@@ -21,7 +22,7 @@ from distmfcc.sources.entries import Access, Blob
 from distmfcc.sources.fetch import Fetched, contents_of, fetch
 from distmfcc.sources.naming import suffix_of, variants_of
 from distmfcc.stages import StageClock
-from distmfcc.store.encoding import Ranges, starts_of
+from distmfcc.store.encoding import Ranges
 from distmfcc.store.precision import misfits
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.shards import NO_CHECKSUMS, Checksums
@@ -109,7 +110,8 @@ class Shard:
         sources = np.repeat(sources, count)
         for number, speed in enumerate(audio.speeds):
             clips["rate"][number::count] = rate_at_speed(channels["rate"], speed)
-        if ids := self.files.ids:
+        if self.setting.recipe.dither:
+            ids = self.task.ids
             pairs = zip(
                 sources.tolist(), variants_of(self.files, audio, sources).tolist(), strict=True
             )
@@ -144,7 +146,7 @@ class Shard:
         parts = []
         for place, sources, samples, sums in self._stored:
             lengths = self.setting.recipe.framing.count(samples)
-            starts = place.start + starts_of(lengths, self.setting.dtype)
+            starts = place.start + starts_of(lengths, self.writer.array.grid.lead_rows)
             parts.append((sources, starts, lengths, samples, sums))
         source, start, length, samples, sums = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(source, kind="stable")

@@ -41,8 +41,6 @@ class Files:
     """File i has the entries from bounds[i] up to bounds[i + 1]."""
     segments: Segments | None = None
     """Of each entry. Without them, each is a whole file."""
-    ids: Packed | None = None
-    """Of each entry. Only dither needs them."""
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -86,7 +84,6 @@ class Files:
             self.is_tied[at],
             np.append(firsts, len(entries)),
             None if self.segments is None else rows_of(self.segments, entries),
-            self.ids.take(entries) if self.ids else None,
         )
 
     def source(self, position: int) -> str:

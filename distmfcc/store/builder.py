@@ -49,7 +49,7 @@ class StoreBuilder:
         self._number, self.basis = last_index_number(found), basis_of(options, found)
 
     def begin(self, locations: list[str]) -> None:
-        """Makes any store that is there an unfinished one. `clear_all_but` deletes its shards."""
+        """Makes any store that is there an unfinished one. `clear_leftovers` deletes its shards."""
         store, begun = self._store, {"input": locations, "last_index": self._index(0).name}
         with write_errors(store):
             write_json(store / layout.METADATA, layout.group_metadata(self._attributes | begun))
@@ -61,11 +61,11 @@ class StoreBuilder:
         with write_errors(self._store):
             return set(layout.stored_shards(self._store))
 
-    def clear_all_but(self, records: Collection[str], shards: set[int]) -> None:
-        """Frees the room that earlier runs took in vain. These records name these shards."""
+    def clear_leftovers(self, records: Collection[str], unused: set[int]) -> None:
+        """Frees the room that earlier runs took in vain. Only these records stay."""
         work = self._store / layout.WORK
         with write_errors(self._store):
-            self._sweep(self._rows_up_to(self._index(0)), shards)
+            self._sweep(self._rows_up_to(self._index(0)), unused)
             self._backend.remove_files(work, sorted(set(self._backend.names(work)) - set(records)))
             self._backend.make_folder(work)
 
@@ -95,7 +95,9 @@ class StoreBuilder:
     def clean_up(self, current: Index) -> None:
         """Deletes what interrupted or repeated tasks wrote, and all done records."""
         with write_errors(self._store):
-            self._sweep(self._rows_up_to(self._index(-1)), self._shards_of(current))
+            # Listed anew, since a repeated task may have written while the index was.
+            unused = self.stored_shards() - self._shards_of(current)
+            self._sweep(self._rows_up_to(self._index(-1)), unused)
             self._backend.remove_folder(self._index(+1))
             for folder in (self._store, self._store / layout.FEATURES):
                 names = [each for each in self._backend.names(folder) if each.endswith(PARTIAL)]
@@ -108,8 +110,8 @@ class StoreBuilder:
             indexes = self._remove_indexes(but=self._index(0).name)
             # Those beyond are an interrupted update's, which can still go on.
             end = self._first_shard_after(self._rows_up_to(self._index(0)))
-            later = {shard for shard in self.stored_shards() if shard >= end}
-            return indexes, self._sweep(0, self._shards_of(current) | later)
+            earlier = {shard for shard in self.stored_shards() if shard < end}
+            return indexes, self._sweep(0, earlier - self._shards_of(current))
 
     def _index(self, step: int) -> StorePath:
         """The folder of the last index, or of one before or after it."""
@@ -146,11 +148,10 @@ class StoreBuilder:
             self._backend.remove_folder(self._store / name)
         return len(names)
 
-    def _sweep(self, from_row: int, used: set[int]) -> int:
+    def _sweep(self, from_row: int, unused: set[int]) -> int:
         """Leases stay, so that no row is ever used twice."""
         first = self._first_shard_after(from_row)
-        unused = {shard for shard in self.stored_shards() if shard >= first} - used
         self._check_lock()
-        names = [f"{shard}/{layout.SHARD}" for shard in unused]
+        names = [f"{shard}/{layout.SHARD}" for shard in unused if shard >= first]
         self._backend.remove_files(self._store / layout.SHARDS, names)
-        return len(unused)
+        return len(names)

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.dsp.stored_rows import SCALING_ROWS
+
 Dtype = Literal["float32", "float16", "uint8"]
 Rows = NDArray[np.float32]
 Stored = NDArray[Any]
@@ -17,7 +19,6 @@ Scaling = NDArray[np.float32]
 Ranges = NDArray[np.float32]
 """(clips or chunks, 2, dims): the `range_of` each."""
 
-SCALING_ROWS = 8
 
 _LARGEST_BYTE = np.float32(255)
 # A GPU takes subnormal numbers for zero. With nothing kept below this, they decide no byte.
@@ -27,11 +28,6 @@ _NEGLIGIBLE = np.float32(2.0**-96)
 def lead_rows(dtype: str) -> int:
     """How many rows lie before each clip that has rows."""
     return SCALING_ROWS if dtype == "uint8" else 0
-
-
-def starts_of(frames: NDArray[np.int64], dtype: str) -> NDArray[np.int64]:
-    """The first row of features of each of some clips that lie back to back."""
-    return np.asarray(np.cumsum(frames + lead_rows(dtype) * (frames > 0)) - frames)
 
 
 def range_of(rows: Rows) -> Rows:

@@ -3,14 +3,12 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
-from distmfcc.children import usable_cores
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Rows
 from distmfcc.job import Job, StoreOptions
@@ -44,17 +42,16 @@ def recomputed(
 ) -> Iterator[Recomputed]:
     """An entry gives all its variants at once, and the others are not used. Nothing is rounded."""
     entry_ids = ids_of_entries(ids, job.audio, variants)
-    files = replace(files_of_origins(origins), ids=entry_ids)
+    files = files_of_origins(origins)
     task = Task("check", 0, files, entry_ids, column_of(origins, "source_mtime_ns"))
     grid = layout.Grid.for_dims(build_recipe(job.features, job.audio.sample_rate).dims)
-    share = Share(len(usable_cores()), psutil.virtual_memory().total)
     with tempfile.TemporaryDirectory(prefix="distmfcc-verify-") as folder:
         store = Path(folder)
         (store / layout.SHARDS).mkdir(parents=True)
         (store / layout.WORK).mkdir()
         write_json(store / layout.FEATURES / layout.METADATA, grid.metadata(0))
         in_float32 = job.model_copy(update={"output": store, "store": StoreOptions()})
-        with closing(Worker(in_float32, "cpu", share)) as worker:
+        with closing(Worker(in_float32, "cpu", Share.whole_host())) as worker:
             worker.run(task)
         record = DoneRecord.read(record_path(store, task.plan_id, task.number))
         is_wanted = variants_of(files, job.audio, record.source) == variants[record.source]

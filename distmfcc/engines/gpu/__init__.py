@@ -1,1 +1,1 @@
-"""The GPU engine. Only `card` imports CuPy."""
+"""The GPU engine. Only `card` and `resident` import CuPy."""

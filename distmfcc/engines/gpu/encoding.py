@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.dsp.moments import CHUNK_FRAMES
+from distmfcc.dsp.stored_rows import SCALING_ROWS, starts_of
 from distmfcc.engines.base import FEATURE_BYTES
 from distmfcc.engines.gpu.device import Device, DeviceBytes
 from distmfcc.engines.gpu.features import Layout
@@ -11,7 +12,6 @@ from distmfcc.engines.gpu.lane import Lane
 from distmfcc.engines.gpu.source import Constant, kernel_source
 
 _THREADS = 256
-_SCALING_ROWS = 2 * FEATURE_BYTES  # an offset and a scale for each column of bytes
 _NAMES = ["chunk_ranges", "clip_ranges", "to_float16", "to_uint8"]
 
 
@@ -20,7 +20,7 @@ def encode_source(dims: int) -> str:
         "THREADS": _THREADS,
         "CHUNK_FRAMES": CHUNK_FRAMES,
         "DIMS": dims,
-        "SCALING_ROWS": _SCALING_ROWS,
+        "SCALING_ROWS": SCALING_ROWS,
     }
     return kernel_source("encode.cu", constants)
 
@@ -58,10 +58,9 @@ class EncodeKernels:
         frames: NDArray[np.int64],
     ) -> DeviceBytes:
         """Each clip that has frames comes after its scaling."""
-        ends = np.cumsum(frames + _SCALING_ROWS * (frames > 0))
-        out = lane.on_device.take("encoded", int(ends[-1]) * self._dims)
-        [starts] = lane.send("starts", ends - frames)
-        self._launch(lane, "to_uint8", layout, out, rows, ranges, starts)
+        starts = starts_of(frames, SCALING_ROWS)
+        out = lane.on_device.take("encoded", int(starts[-1] + frames[-1]) * self._dims)
+        self._launch(lane, "to_uint8", layout, out, rows, ranges, *lane.send("starts", starts))
         return out
 
     def _launch(self, lane: Lane, name: str, layout: Layout, *arguments: DeviceBytes) -> None:

@@ -8,7 +8,8 @@ struct Normaliser {
     const double mean = sum / frames;
     shift = mean;
     if constexpr (SCALES_VARIANCE) {
-      scale = 1 / sqrt(fmax(squares / frames - mean * mean, variance_floor));
+      const double least = LEAST_SPREAD * mean;
+      scale = 1 / sqrt(fmax(squares / frames - mean * mean, fmax(least * least, variance_floor)));
     }
   }
 

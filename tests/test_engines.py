@@ -239,3 +239,13 @@ def test_real_speech_matches_the_oracle(device, recordings, preset):
     assert files
     clips, options = [soundfile.read(file, dtype="int16")[0] for file in files], options_of(preset)
     assert_match_oracle(Bench.on(device, options), clips, RATE, options, oracle.TOLERANCES[preset])
+
+
+@pytest.mark.parametrize("scope", ["utterance", "sliding"])
+def test_cmvn_does_not_magnify_the_last_bit_of_a_flat_column(new_bench, scope):
+    changes = {"kind": "log-mel", "cmvn": "mean-variance", "cmvn_scope": scope, "mel.bands": 40}
+    engine = new_bench(changes).engine
+    raw = np.tile(np.linspace(-190, 190, 40, dtype=np.float32), (1000, 1))
+    raw[7] = np.nextafter(raw[7], np.inf)
+    rows, _ = engine.finish(raw.copy(), 0.0, engine.static_sums(raw.copy(), 0.0).sum(axis=0))
+    assert np.abs(rows).max() < 0.2

@@ -14,6 +14,8 @@ Sums = NDArray[np.float64]
 CHUNK_FRAMES = 256
 VARIANCE_FLOOR, SLIDING_VARIANCE_FLOOR = 1e-20, 1e-10
 """Kaldi's."""
+LEAST_SPREAD = 2.0**-20
+"""As a share of the mean. Less is float32's rounding, and is lost when the squares cancel."""
 
 
 def sums_width(dims: int) -> int:
@@ -45,9 +47,8 @@ def shift_and_scale(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """`(rows - shift) * scale` is CMVN. Must match `Normaliser` in kernels/normalise.cuh."""
     mean, variance = mean_and_variance(sums)
-    spread = (
-        np.sqrt(np.maximum(variance, variance_floor)) if scales_variance else np.ones_like(mean)
-    )
+    floor = np.maximum(np.square(LEAST_SPREAD * mean), variance_floor)
+    spread = np.sqrt(np.maximum(variance, floor)) if scales_variance else np.ones_like(mean)
     return mean.astype(np.float32), (1 / spread).astype(np.float32)
 
 

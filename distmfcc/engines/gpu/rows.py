@@ -33,6 +33,7 @@ def rows_source(recipe: Recipe) -> str:
         "SCALES_VARIANCE": recipe.scales_variance,
         "VARIANCE_FLOOR": moments.VARIANCE_FLOOR,
         "SLIDING_VARIANCE_FLOOR": moments.SLIDING_VARIANCE_FLOOR,
+        "LEAST_SPREAD": moments.LEAST_SPREAD,
         "WINDOW_FRAMES": window.frames,
         "MIN_WINDOW_FRAMES": window.min_frames,
         "WINDOW_IS_CENTRED": window.center,

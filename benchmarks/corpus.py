@@ -3,24 +3,31 @@
 import functools
 import multiprocessing
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import scipy.signal
 import soundfile
 from numpy.typing import NDArray
 
+from benchmarks import codecs
 from distmfcc.children import usable_cores
 
 RATE = 16_000
 CORES = len(usable_cores())
+MIXED = 0.3, 600.0
+"""Seconds of the shortest and the longest clip, between which each octave is as likely."""
 
 _DISTINCT_CLIPS = 2_000
 _CLIPS_PER_FOLDER = 100
 _MAX_SPEECH_SAMPLES = 3600 * RATE
-_LOSSY = {"mp3": {"format": "MP3"}, "opus": {"format": "OGG", "subtype": "OPUS"}}
 
 
 @dataclass(frozen=True)
@@ -38,36 +45,37 @@ def build_corpus(
     speech_folder: Path,
     folder: Path,
     hours: float,
-    container: str = "flac",
-    clip_seconds: float | None = None,
+    codec_name: str = "flac",
+    clip_seconds: float | tuple[float, float] | None = None,
     rate: int = RATE,
+    seed: int = 0,
 ) -> dict[str, float]:
-    """16-bit mono, by default 12.3 s a clip on average. Returns each file's seconds, in order.
+    """By default 12.3 s a clip on average. Returns each file's seconds, in order.
 
     Past the first 2,000 at most, the clips are physical copies, so each has pages of its own.
     """
-    speech, random = _read_speech(speech_folder, rate), np.random.default_rng(0)
-    seconds = clip_lengths(random, _DISTINCT_CLIPS)
-    seconds[:] = clip_seconds or seconds
+    speech, random = read_speech(speech_folder, rate), np.random.default_rng(seed)
+    seconds, codec = clip_lengths(random, _DISTINCT_CLIPS), codecs.CODECS[codec_name]
+    if isinstance(clip_seconds, tuple):
+        shortest, longest = clip_seconds
+        seconds = shortest * (longest / shortest) ** random.random(len(seconds))
+    elif clip_seconds:
+        seconds[:] = clip_seconds
     lengths, starts = (seconds * rate).astype(int), random.integers(len(speech), size=len(seconds))
     paths = [
-        f"{folder}/{number // _CLIPS_PER_FOLDER:05d}/{number:07d}.{container}"
+        f"{folder}/{number // _CLIPS_PER_FOLDER:05d}/{number:07d}.{codec.extension}"
         for number in range(max(1, round(hours * 3600 / seconds.mean())))
     ]
     for path in paths[::_CLIPS_PER_FOLDER]:
         Path(path).parent.mkdir(parents=True)
 
-    most_seconds = 600 if container in _LOSSY else 3600
+    most_seconds = 200 if codec.is_lossy else 3600
     distinct = min(_DISTINCT_CLIPS, CORES * max(1, int(most_seconds / seconds.mean())))
 
     def make_share(share: int) -> None:
         for number in range(share, min(distinct, len(paths)), CORES):
-            clip = np.resize(np.roll(speech, -starts[number]), lengths[number])
-            with soundfile.SoundFile(
-                paths[number], "w", rate, 1, **_LOSSY.get(container, {})
-            ) as out:
-                for block in np.array_split(clip, len(clip) // rate + 1):
-                    out.write(block)
+            clip = np.resize(np.roll(speech, -starts[number])[: lengths[number]], lengths[number])
+            codecs.write(paths[number], clip, rate, codec)
 
     def copy_share(share: int) -> None:
         content = functools.cache(lambda number: Path(paths[number]).read_bytes())
@@ -98,6 +106,26 @@ def evict(paths: list[str]) -> None:
         in_forks(evict_share, CORES)
 
 
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """All cores delete it, which for a large corpus takes one of them longer than the job."""
+    with TemporaryDirectory(dir=parent) as name:
+        yield Path(name)
+        folders = list(Path(name).glob("*/*/"))
+
+        def delete_share(share: int) -> None:
+            for folder in folders[share::CORES]:
+                shutil.rmtree(folder)
+
+        in_forks(delete_share, min(CORES, len(folders)))
+
+
+def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Peers fork workers of their own, so this process must never touch CUDA."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def in_forks(function: Callable[[int], None], count: int) -> None:
     """Calls `function` with 0 to `count` - 1, each in a process of its own."""
     context = multiprocessing.get_context("fork")
@@ -109,7 +137,8 @@ def in_forks(function: Callable[[int], None], count: int) -> None:
     assert not any(process.exitcode for process in processes)
 
 
-def _read_speech(folder: Path, target_rate: int) -> NDArray[np.int16]:
+@functools.cache
+def read_speech(folder: Path, target_rate: int) -> NDArray[np.int16]:
     pieces: list[NDArray[np.float64]] = []
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() in (".flac", ".wav") and not path.name.startswith("."):

@@ -1,7 +1,6 @@
 """The ways a corpus can come: loose files, shards, or long recordings with segments."""
 
 import io
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -65,7 +64,7 @@ def pack(folder: Path, durations: dict[str, float], packing: str) -> Corpus:
     """`durations` are of the files below `folder`, which stay for checking."""
     files, target = list(durations), folder.with_name(packing)
     if packing == "files":
-        names = (os.path.relpath(file, folder) for file in files)
+        names = (file.removeprefix(f"{folder}/") for file in files)
         clips = map(Clip, names, files, [0.0] * len(files), durations.values())
         return Corpus(folder, packing, {clip.file: [clip] for clip in clips})
     if packing == "segments":

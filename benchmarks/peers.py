@@ -1,25 +1,31 @@
 """What users would run instead. Each takes a corpus and a scratch folder, and returns its seconds.
 
-Imports, CUDA's start and Lhotse's manifests are left out of the time, in the peers' favour.
+Imports, CUDA's start and Lhotse's manifests are left out of that time, in the peers' favour.
 """
 
+import functools
 import multiprocessing
 import os
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
+import soxr
 from numpy.typing import NDArray
 
+from benchmarks import codecs
 from benchmarks.corpus import CORES, RATE, Work, in_forks
 from benchmarks.packings import Corpus
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.presets import PRESETS
 from distmfcc.store.encoding import lead_rows
+from tests.peers import PEERS as TOOLS
 
 FRAME, HOP, BANDS = 512, 256, 40
 LOADERS = max(1, CORES - 1)
@@ -28,9 +34,12 @@ _ROW_BYTES = 12 * 4
 _SHARD_BYTES = 12 << 20
 _READS_AHEAD = 32
 _FILES_SAMPLED = 2_000
+_BATCH_CLIPS, _BATCH_SECONDS = 128, 128 * 16.5
+_SORTED_FROM_SECONDS = 60
+_FEW_FILES = 32
 
 
-def torchaudio_features(preset: str) -> Any:
+def torchaudio_features(preset: str, device: str = "cuda") -> Any:
     """The sizes and stages of a preset, but no pre-emphasis, DC removal, energy or CMVN."""
     import torch
     from torchaudio import functional, transforms
@@ -48,9 +57,9 @@ def torchaudio_features(preset: str) -> Any:
     has_clamp = recipe.clamp_range is not None
     if options.kind == "mfcc":
         count = options.cepstra.first + options.cepstra.count
-        static = transforms.MFCC(RATE, count, log_mels=not has_clamp, melkwargs=mel).cuda()
+        static = transforms.MFCC(RATE, count, log_mels=not has_clamp, melkwargs=mel).to(device)
     else:
-        bands = transforms.MelSpectrogram(RATE, **mel).cuda()
+        bands = transforms.MelSpectrogram(RATE, **mel).to(device)
 
         def static(samples: Any) -> Any:
             logs = bands(samples).clamp_(1e-10).log_()
@@ -90,17 +99,19 @@ def script(corpus: Corpus, scratch: Path, work: Work) -> float:
                 yield from corpus.decoded(unit)
 
     is_loose = corpus.packing == "files"
+    batches = _batches([own[0].seconds for own in corpus.clips.values()])
     loader = torch.utils.data.DataLoader(
         corpus.units if is_loose else Units(),
-        batch_size=128,
-        num_workers=LOADERS,
+        **({"batch_sampler": batches} if is_loose else {"batch_size": _BATCH_CLIPS}),
+        num_workers=min(LOADERS, len(batches)) if is_loose else LOADERS,
         collate_fn=_decode_and_pad if is_loose else _pad,
         pin_memory=True,
     )
     started = time.perf_counter()
     with (scratch / "features").open("wb") as out:
         for batch, lengths in loader:
-            samples = batch.cuda(non_blocking=True) / 32768
+            samples = batch.cuda(non_blocking=True)
+            samples = samples if samples.is_floating_point() else samples / 32768
             for rate, resample in zip(rates, resamplers, strict=True):
                 frames = [1 + (n * RATE // rate - framing.length) // framing.hop for n in lengths]
                 stored = _converted(compute(resample(samples)).transpose(1, 2), frames, work.dtype)
@@ -109,7 +120,21 @@ def script(corpus: Corpus, scratch: Path, work: Work) -> float:
     return time.perf_counter() - started
 
 
-def decode_only(corpus: Corpus, scratch: Path) -> float:
+def torchaudio_pool(corpus: Corpus, scratch: Path, work: Work) -> float:
+    import torch
+
+    torch.set_num_threads(1)
+    compute = torchaudio_features(work.preset, "cpu")
+    return _in_a_pool(corpus, scratch, work, lambda each: compute(torch.from_numpy(each)).numpy().T)
+
+
+def tool_pool(corpus: Corpus, scratch: Path, work: Work) -> float:
+    """With the tool whose numbers the preset gives."""
+    compute = functools.partial(TOOLS[work.preset].features, rate=RATE)
+    return _in_a_pool(corpus, scratch, work, compute)
+
+
+def decode_only(corpus: Corpus, scratch: Path, work: Work) -> float:
     """A process for each core decodes whole files with soundfile, and drops the samples."""
     with multiprocessing.Pool(CORES) as pool:
         pool.map(_decode, corpus.units[:CORES], 1)
@@ -118,7 +143,7 @@ def decode_only(corpus: Corpus, scratch: Path) -> float:
         return time.perf_counter() - started
 
 
-def read_and_write(corpus: Corpus, scratch: Path) -> float:
+def read_and_write(corpus: Corpus, scratch: Path, work: Work) -> float:
     """Only the I/O of a job: reads every file, and durably writes as many bytes as its features.
 
     A process for each core keeps many reads in flight, while threads do the writing.
@@ -160,7 +185,7 @@ def read_and_write(corpus: Corpus, scratch: Path) -> float:
     return time.perf_counter() - started
 
 
-def lhotse_cpu(corpus: Corpus, scratch: Path, **config: Any) -> float:
+def lhotse_cpu(corpus: Corpus, scratch: Path, work: Work, **config: Any) -> float:
     from lhotse import Mfcc, MfccConfig, NumpyHdf5Writer
 
     cuts = _cuts(corpus)
@@ -177,13 +202,13 @@ def lhotse_cpu(corpus: Corpus, scratch: Path, **config: Any) -> float:
         return time.perf_counter() - started
 
 
-def lhotse_cpu_same_sizes(corpus: Corpus, scratch: Path) -> float:
+def lhotse_cpu_same_sizes(corpus: Corpus, scratch: Path, work: Work) -> float:
     """With the frames and filters of mfcc-12, which are less work than Lhotse's defaults."""
     sizes = {"frame_length": FRAME / RATE, "frame_shift": HOP / RATE, "num_filters": BANDS}
-    return lhotse_cpu(corpus, scratch, **sizes)
+    return lhotse_cpu(corpus, scratch, work, **sizes)
 
 
-def lhotse_gpu(corpus: Corpus, scratch: Path) -> float:
+def lhotse_gpu(corpus: Corpus, scratch: Path, work: Work) -> float:
     from lhotse import Mfcc, MfccConfig, NumpyHdf5Writer
 
     cuts, extractor = _cuts(corpus), Mfcc(MfccConfig(device="cuda"))
@@ -196,6 +221,70 @@ def lhotse_gpu(corpus: Corpus, scratch: Path) -> float:
         num_workers=LOADERS,
         storage_type=NumpyHdf5Writer,
     )
+    return time.perf_counter() - started
+
+
+class Peer(NamedTuple):
+    label: str
+    run: Callable[[Corpus, Path, Work], float]
+    start_up: str = ""
+    """The least that a script must do first."""
+    workers: int = CORES
+
+
+PEERS = {
+    "script": Peer("The script", script, "import torch, torchaudio; torch.ones(1).cuda()", LOADERS),
+    "torchaudio": Peer("torchaudio, a process a core", torchaudio_pool, "import torchaudio"),
+    "tool": Peer("The preset's tool", tool_pool, "import scipy.fft, {tool}"),
+    "lhotse-gpu": Peer("Lhotse, GPU batches", lhotse_gpu),
+    "lhotse": Peer("Lhotse, its default MFCC", lhotse_cpu),
+    "lhotse-same": Peer("Lhotse, the same sizes", lhotse_cpu_same_sizes, "import h5py, lhotse"),
+    "decode": Peer("Only decoding", decode_only),
+    "io": Peer("Only reading and writing", read_and_write),
+}
+
+
+@functools.cache
+def seconds_to_run(statements: str) -> float:
+    """In a new interpreter, from launch to exit."""
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", f"import soundfile; {statements}"], check=True)
+    return time.perf_counter() - started
+
+
+def _batches(seconds: list[float]) -> list[list[int]]:
+    """Padded, each is as much audio as 128 of LibriSpeech's clips, or a loader's share if less.
+
+    Long files are sorted by length first, or padding would be most of the work.
+    """
+    room, longest = min(_BATCH_SECONDS, len(seconds) * max(seconds) / LOADERS), max(seconds)
+    is_sorted = longest > _SORTED_FROM_SECONDS
+    left = np.argsort(seconds)[::-1] if is_sorted else np.arange(len(seconds))
+    batches = []
+    while len(left):
+        count = max(1, round(room / (seconds[left[0]] if is_sorted else longest)))
+        batches.append(left[:count].tolist())
+        left = left[count:]
+    return batches
+
+
+def _in_a_pool(
+    corpus: Corpus, scratch: Path, work: Work, compute: Callable[[NDArray[Any]], NDArray[Any]]
+) -> float:
+    """A process for each core, or just this one for a few files. Each writes one flat file."""
+    files = sorted(corpus.units, key=lambda unit: -corpus.clips[unit][0].seconds)
+    shares = CORES if len(files) > _FEW_FILES else 1
+
+    def take_share(share: int) -> None:
+        with (scratch / str(share)).open("wb") as out:
+            for path in files[share::shares]:
+                samples = codecs.read(path, "float32")
+                samples = samples if work.rate == RATE else soxr.resample(samples, work.rate, RATE)
+                out.write(np.ascontiguousarray(compute(samples), np.float32).data)
+
+    compute(np.ones(RATE, np.float32))
+    started = time.perf_counter()
+    in_forks(take_share, shares) if shares > 1 else take_share(0)
     return time.perf_counter() - started
 
 
@@ -222,10 +311,10 @@ def _decode(path: str) -> None:
 
 
 def _decode_and_pad(paths: list[str]) -> tuple[Any, list[int]]:
-    return _pad([soundfile.read(path, dtype="int16")[0] for path in paths])
+    return _pad([codecs.read(path, "int16") for path in paths])
 
 
-def _pad(clips: list[NDArray[np.int16]]) -> tuple[Any, list[int]]:
+def _pad(clips: list[NDArray[Any]]) -> tuple[Any, list[int]]:
     import torch
 
     padded = torch.nn.utils.rnn.pad_sequence([*map(torch.from_numpy, clips)], batch_first=True)

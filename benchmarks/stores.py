@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import distmfcc
-from benchmarks.corpus import RATE, _read_speech, clip_lengths
+from benchmarks.corpus import RATE, clip_lengths, read_speech
 from distmfcc.packed import Packed
 from distmfcc.store import encoding, layout
 from distmfcc.store.builder import StoreBuilder
@@ -24,7 +24,7 @@ _CLIPS_PER_SPEAKER = 100
 
 def speech_features(speech: Path, hours: float) -> Clips:
     """80 bins, 12.3 s a clip on average. The clips are views of the same frames, and overlap."""
-    frames = distmfcc.extract(_read_speech(speech, RATE), RATE, _PRESET, "cpu")
+    frames = distmfcc.extract(read_speech(speech, RATE), RATE, _PRESET, "cpu")
     random = np.random.default_rng(0)
     lengths = _lengths(random, round(hours * 3600 / 12.3))
     starts = random.integers(len(frames), size=len(lengths))

@@ -1,4 +1,4 @@
-"""Our side of the whole-job benchmark: the real command, from launch to exit."""
+"""Our side of a whole job: the real command from launch to exit, or `submit`."""
 
 import functools
 import importlib
@@ -7,27 +7,40 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 import soundfile
 
 import distmfcc
-from benchmarks.corpus import RATE, Work
+from benchmarks import codecs
+from benchmarks.codecs import CODECS
+from benchmarks.corpus import RATE, Work, in_a_fork
 from benchmarks.packings import Clip, Corpus
 from distmfcc.store.encoding import largest_errors
 from tests import oracle
 from tests.support import assert_same_bits, options_of, resampled
 
-OVER_THE_LIMITS: list[str] = []
-"""They fail the benchmark once its peers have been timed too."""
-
 _CLIPS_CHECKED = 100
+_SECONDS_CHECKED = 2_000
 _LONG_SECONDS = 600
 _WATCH_SECONDS = 0.2
+_EMPTIED_BAND_LIMITS = 1.0, 1e-3
+"""A lossy codec leaves some bands with nothing but rounding noise."""
+
+_compiled: set[Work] = set()
+
+
+class Timing(NamedTuple):
+    seconds: float
+    error: str
+    """Of a sample of the output, against the oracle."""
+    is_within_limits: bool
+    memory: str = ""
 
 
 def time_command(
@@ -37,17 +50,13 @@ def time_command(
     work: Work,
     before: Callable[[], None] = lambda: None,
     again: bool = False,
-) -> float:
+) -> Timing:
     """Default settings, with only the compilers' caches warm. The output is checked afterwards."""
-    scratch.mkdir(exist_ok=True)
-    job_file, output = scratch / "job.yaml", scratch / "features.zarr"
-    job_file.write_text(f"features: {work.preset}\naudio: {{speeds: {list(work.speeds)}}}")
-    command = [sys.executable, "-m", "distmfcc", "submit", str(job_file), "--device", device]
-    command += ["--dtype", work.dtype]
-    if device == "gpu":
-        soundfile.write(scratch / "first.flac", np.zeros(work.rate), work.rate)
-        first = ["--input", str(scratch / "first.flac"), "--output", str(scratch / "first")]
-        subprocess.run([*command, *first], check=True, capture_output=True)
+    job_file, output = _job_file(scratch, device, work), scratch / "features.zarr"
+    command = [sys.executable, "-m", "distmfcc", "submit", str(job_file)]
+    if device == "gpu" and work not in _compiled:
+        subprocess.run(command, check=True, capture_output=True)
+        _compiled.add(work)
     importlib.import_module("distmfcc.sources.statx")
     before()
     options = ["--input", str(corpus.input), "--output", str(output), "--profile"]
@@ -58,12 +67,38 @@ def time_command(
         status = process.wait()
         seconds = time.perf_counter() - started
     assert status == 0
-    held = "its largest process held {:.2f} GB, and the GPU {:.2f} GB".format(*peak.result())
-    print(f"{seconds:.2f} s; {held}", file=sys.stderr)
-    _check(corpus, distmfcc.open(output), device, work)
+    memory = "{:.1f} / {:.1f}".format(*peak.result())
+    timing = Timing(seconds, *_check(corpus, distmfcc.open(output), device, work), memory)
     if again:
         _time_again([*command, *options], corpus, output)
+    return timing
+
+
+def time_submit(corpus: Corpus, scratch: Path, device: str, work: Work) -> Timing:
+    """From the call to the report, in a process that has run one small job already."""
+    job_file, output = _job_file(scratch, device, work), scratch / "features.zarr"
+    seconds = in_a_fork(_submit_after_another, job_file, corpus.input, output)
+    return Timing(seconds, *_check(corpus, distmfcc.open(output), device, work))
+
+
+def _submit_after_another(job_file: Path, input: Path, output: Path) -> float:
+    distmfcc.submit(distmfcc.Job.from_yaml(job_file)).result()
+    started = time.perf_counter()
+    report = distmfcc.submit(distmfcc.Job.from_yaml(job_file, input=input, output=output)).result()
+    seconds = time.perf_counter() - started
+    print(report, report.profile, sep="\n", file=sys.stderr)
     return seconds
+
+
+def _job_file(scratch: Path, device: str, work: Work) -> Path:
+    """As it stands, it is a job of one second."""
+    soundfile.write(scratch / "first.flac", np.zeros(work.rate), work.rate)
+    (path := scratch / "job.yaml").write_text(
+        f"input: first.flac\noutput: first.zarr\nfeatures: {work.preset}\n"
+        f"audio: {{speeds: {list(work.speeds)}}}\nstore: {{dtype: {work.dtype}}}\n"
+        f"cluster: {{device: {device}}}\n"
+    )
+    return path
 
 
 def _time_again(command: list[str], corpus: Corpus, output: Path) -> None:
@@ -102,7 +137,7 @@ def _peak_memory(process: psutil.Process, device: str) -> tuple[float, float]:
     return on_host * 1024 / 1e9, on_gpu / 1e9
 
 
-def _check(corpus: Corpus, store: distmfcc.Store, device: str, work: Work) -> None:
+def _check(corpus: Corpus, store: distmfcc.Store, device: str, work: Work) -> tuple[str, bool]:
     """A long recording is too much for the oracle, so it is computed again in one piece."""
     clips = [
         (clip, speed) for own in corpus.clips.values() for clip in own for speed in work.speeds
@@ -111,16 +146,18 @@ def _check(corpus: Corpus, store: distmfcc.Store, device: str, work: Work) -> No
     assert store.dtype == work.dtype
     errors, is_resampled = [], (work.rate, work.speeds) != (RATE, (1.0,))
     limits = oracle.RESAMPLED_TOLERANCE if is_resampled else oracle.TOLERANCES[work.preset]
-    decoded = functools.lru_cache(1)(lambda file: soundfile.read(file, dtype="float32")[0])
+    if any(each.is_lossy and clips[0][0].file.endswith(each.extension) for each in CODECS.values()):
+        limits = _EMPTIED_BAND_LIMITS
+    decoded = functools.lru_cache(1)(lambda file: codecs.read(file, "float32"))
     chosen = np.random.default_rng(0).permutation(len(store))[:_CLIPS_CHECKED]
     if corpus.packing == "segments":  # from a few recordings, since each is decoded whole
         chosen = (chosen[:4, None] + np.arange(_CLIPS_CHECKED // 4)).reshape(-1) % len(store)
-    for position in chosen:
+    before = np.cumsum([0] + [clips[position][0].seconds for position in chosen[:-1]])
+    for position in chosen[before < _SECONDS_CHECKED]:
         clip, speed = clips[position]
         if clip.seconds > _LONG_SECONDS:
-            with ProcessPoolExecutor(1) as fork:  # this process must not touch CUDA
-                fork.submit(_check_in_one_piece, store, position, clip, speed, device).result()
-            return
+            in_a_fork(_check_in_one_piece, store, position, clip, speed, device)
+            return "The bits of one piece", True
         samples = resampled(clip.cut_from(decoded(clip.file), work.rate), round(work.rate * speed))
         expected = oracle.features(samples, RATE, options_of(work.preset))
         # Of each value's error, only what the type's rounding cannot explain counts.
@@ -128,13 +165,7 @@ def _check(corpus: Corpus, store: distmfcc.Store, device: str, work: Work) -> No
         rounding = largest_errors(read, work.dtype)
         errors.append(oracle.errors(read, expected + (read - expected).clip(-rounding, rounding)))
     largest, relative = np.max(errors, axis=0)
-    print(
-        f"{len(errors)} clips differ from the oracle by {largest:.1e} / {relative:.1e}"
-        + f", beyond the rounding to {work.dtype}" * (work.dtype != "float32"),
-        file=sys.stderr,
-    )
-    if largest > limits[0] or relative > limits[1]:
-        OVER_THE_LIMITS.append(f"{largest:.1e} / {relative:.1e}, where {limits} is allowed")
+    return f"{largest:.0e} / {relative:.0e}", largest <= limits[0] and relative <= limits[1]
 
 
 def _check_in_one_piece(
@@ -142,4 +173,3 @@ def _check_in_one_piece(
 ) -> None:
     samples, rate = soundfile.read(clip.file, dtype="float32")
     assert_same_bits(store[position], store.extractor(device)(samples, rate, speed=speed))
-    print("A long recording has the bits that it gives in one piece", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Each interface beside its best peer, over every kind of input."""

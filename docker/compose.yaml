@@ -1,4 +1,4 @@
-# A scheduler, a worker for each GPU, and a command that submits jobs. docs/docker.md has the rest.
+# A scheduler, a worker for each GPU, and a command that submits jobs. See docs/clusters.md.
 #
 #   mkdir -p out
 #   export DISTMFCC_UID=$(id -u) DISTMFCC_GID=$(id -g)

@@ -103,7 +103,7 @@ def test_data_has_the_same_paths_on_the_host_and_in_each_container():
 
 def test_the_commands_have_the_options_that_they_are_given():
     """Dask takes an unknown one for a preload script's."""
-    files = [*SCRIPTS, ROOT / "docs/recipes.md"]
+    files = [*SCRIPTS, ROOT / "docs/clusters.md"]
     found = [commands_in(re.sub(r"\\\n|`[^`\n]+`", "", file.read_text())) for file in files]
     assert all(found)
     for command in [*map(command_of, SERVICES), *(each for some in found for each in some)]:

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import distmfcc
+from tests.manual import blocks, section
 from tests.support import ROOT, assert_same_bits
-from tests.test_docs import blocks
 
 # Anything that other readers would warn about is a fault in the layout.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -56,7 +56,7 @@ def test_our_reader(path, dtype):
 def test_zarr_xarray_and_tensorstore_as_the_manual_uses_them(path, dtype, tmp_path, monkeypatch):
     shutil.copytree(path, tmp_path / "out/corpus.zarr")
     monkeypatch.chdir(tmp_path)
-    *readers, cmvn = blocks(ROOT / "docs/store.md", "python")
+    *readers, cmvn = (text for _, text in blocks(section("store.md", "With other libraries")))
     assert len(readers) == 3
     for clip, expected in enumerate(DIGESTS[dtype]):
         names = {}

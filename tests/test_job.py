@@ -3,10 +3,9 @@ import re
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 
 from distmfcc import Job, JobError
-from tests.support import ROOT, put
+from tests.support import put
 
 BASE = "input: audio\noutput: out.zarr\n"
 
@@ -139,17 +138,3 @@ def test_a_job_made_in_python_is_checked_alike():
     with pytest.raises(JobError, match=r"^cluster\.strems: .*Did you mean streams") as refusal:
         Job(input="audio", output="out", cluster={"strems": 2})
     assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)
-
-
-def test_the_manual_lists_every_option():
-    def names(model, prefix=""):
-        for name, field in model.model_fields.items():
-            if isinstance(field.default, BaseModel):
-                yield from names(type(field.default), f"{prefix}{name}.")
-            else:
-                yield prefix + name
-
-    pages = (ROOT / "docs/jobs.md").read_text() + (ROOT / "docs/features.md").read_text()
-    manual = "".join(re.findall(r"^\| Option \|.*?\n\n", pages, re.MULTILINE | re.DOTALL))
-    listed = set(re.findall(r"^\| `([a-z_.]+)` \|", manual, re.MULTILINE))
-    assert {name.removeprefix("features.") for name in names(Job)} == listed - {"features"}

@@ -1,1 +1,1 @@
-"""Checks a finished store. See docs/verifying.md."""
+"""Checks a finished store. See docs/store.md."""

@@ -66,6 +66,7 @@ class Order:
         """On the store with this index, or else as it was found."""
         if index is None:
             index, changes = self.update.earlier, self.update.changes(np.empty(0, np.int64))
+        is_same_clips = changes is not None and not changes.counts()
         own, failures = self.update.own_input, index.failures.items()
         return Report(
             output=self.job.output,
@@ -75,9 +76,15 @@ class Order:
             failures={clip_id: each.reason for clip_id, each in failures if each.input == own},
             allow_failures=self.job.allow_failures,
             passed_over=self.listing.passed_over,
+            unread_manifest=self.listing.unread_manifest,
             seconds=time.time() - self.submitted_at,
             changes=changes,
+            is_relabelled=is_same_clips and _labels(index) != _labels(self.update.earlier),
         )
+
+
+def _labels(index: Index) -> dict[str, bytes]:
+    return {name: values.data for name, values in index.texts().items()}
 
 
 def accept(

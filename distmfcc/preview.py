@@ -15,7 +15,7 @@ from distmfcc.guards import Flags
 from distmfcc.holdings import examine
 from distmfcc.job import Job, check_is_job
 from distmfcc.order import check_cluster, check_names, list_input
-from distmfcc.report import hours_text, plural, printable, size_text
+from distmfcc.report import hours_text, plural, printable, size_text, unread_note
 from distmfcc.sources.entries import Access
 from distmfcc.sources.listing import Listing
 from distmfcc.sources.sample import Sample
@@ -59,6 +59,9 @@ class Preview:
     gone: int | None = None
     """If the output is a finished store: the files or segments that it lacks or has outdated, and
     its clips whose source has gone."""
+    commands: int = 0
+    """The recordings that come from a command, and so are not looked at."""
+    unread_manifest: str | None = None
 
     def __str__(self) -> str:
         about = "about " if self.headers_read < self.files else ""
@@ -68,21 +71,24 @@ class Preview:
             if self.store_bytes is None
             else f"about {size_text(self.store_bytes)}"
         )
+        not_run = f"; {plural(self.commands, 'command')} not run" * bool(self.commands)
         lines = [
             f"Input:    {', '.join(self.input_formats)}",
             f"Clips:    {self.clips:,}, from {plural(self.files, 'recording')}",
             f"Hours:    {hours}",
-            f"Headers:  {self.headers_read:,} of {self.files:,} read",
+            f"Headers:  {self.headers_read:,} of {self.files:,} read{not_run}",
             f"Formats:  {_shares(self.formats, '{}')}",
             f"Rates:    {_shares(self.rates, '{:,} Hz')}",
             f"Channels: {_shares(self.channels, '{}')}",
             f"Columns:  {', '.join(self.columns) or 'none'}",
-            f"Store:    {size}, at {self.output}",
+            f"Store:    {size}" + f", at {self.output}" * bool(self.output),
         ]
         if self.to_compute is not None:
             lines.append(f"Update:   {self.to_compute:,} to compute, {self.gone:,} gone")
         if self.passed_over:
             lines.insert(2, f"Skipped:  {describe_counts(self.passed_over)}")
+        if self.unread_manifest:
+            lines.append(f"Note:     {unread_note(self.unread_manifest)}")
         lines.append(f"Problems: {len(self.refusals) + self.failure_count or 'none found'}")
         lines += [f"  The job would be refused. {reason}" for reason in self.refusals]
         shown = list(self.failures.items())[:_PROBLEMS_SHOWN]
@@ -123,6 +129,8 @@ def plan_job(job: Job, *, append: bool = False, overwrite: bool = False) -> Prev
         failure_count=int(is_failed.sum()),
         to_compute=int(update.is_due.sum()) if update else None,
         gone=int(update.is_gone.sum()) if update else None,
+        commands=int(np.count_nonzero(files.access == Access.COMMAND)),
+        unread_manifest=listing.unread_manifest,
     )
 
 

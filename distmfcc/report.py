@@ -128,6 +128,10 @@ class Report:
     refreshed_statistics: bool = False
     changes: Changes | None = None
     """None if this job made the store."""
+    is_relabelled: bool = False
+    """Whether the clips are the same as before, but their text, speakers or columns are not."""
+    unread_manifest: str | None = None
+    """One that lies with the audio of a folder, and may have been meant instead."""
 
     @property
     def ok(self) -> bool:
@@ -151,6 +155,8 @@ class Report:
             lines = [f"Stored {content}, {took}"]
         elif self.changes.counts():
             lines = [f"Updated: {self.changes.counts()}, {took}", f"The store has {content}"]
+        elif self.is_relabelled:
+            lines = [f"Updated: text and other columns, {took}", f"The store has {content}"]
         else:
             to_do = "No new clips" if self.refreshed_statistics or self.profile else "Nothing to do"
             lines = [f"{to_do}: the store is finished, with {content}"]
@@ -164,6 +170,8 @@ class Report:
         if self.passed_over:
             count = self.passed_over.total()
             lines.append(f"Passed over: {count:,} ({describe_counts(self.passed_over)})")
+        if self.unread_manifest:
+            lines.append(f"Note: {unread_note(self.unread_manifest)}")
         lines += self.changes.notes() if self.changes else []
         lines.append(f"Failures: {len(self.failures):,}")
         if self.failures:
@@ -202,6 +210,13 @@ def _some_of(items: Iterable[str], full_list: str) -> list[str]:
     lines = [f"  {item}" for item in islice(items, _CLIPS_SHOWN + 1)]
     return lines[:_CLIPS_SHOWN] + [f"  ... {full_list} lists them all"] * (
         len(lines) > _CLIPS_SHOWN
+    )
+
+
+def unread_note(manifest: str) -> str:
+    return (
+        "a folder gives all its audio files, with no text or speakers. For those, give a manifest "
+        f"as the input, such as {manifest}"
     )
 
 

@@ -29,7 +29,9 @@ from distmfcc.packed import Packed
 from distmfcc.remote import Url, failures, lock, reading
 from distmfcc.remote.reading import exists, open_url, read_ranges, sizes_and_times
 from distmfcc.sources.bucket import walk
+from distmfcc.sources.entries import ReadOptions
 from distmfcc.sources.folder import FolderWalk, split_glob
+from distmfcc.sources.listing import list_clips
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.destination import check_not_locked, inspect_output, locked
 from distmfcc.store.index import Index
@@ -236,6 +238,15 @@ def test_a_prefix_gives_what_a_folder_does(bucket, tmp_path):
         assert ([run.prefix + name for run, _ in runs for name in run.names], there) == (ids, here)
     with pytest.raises(JobError, match="there is nothing at"):
         list(walk(f"{url}/missing/*.wav", "", Counter()))
+
+
+def test_a_prefix_has_librispeechs_labels(bucket):
+    for chapter in ("19/198/19-198", "26/495/26-495"):
+        bucket.put(f"in/{chapter}-0000.flac", b"x")
+        bucket.put(f"in/{chapter}.trans.txt", f"{chapter[7:]}-0000 OF {chapter[3:6]}".encode())
+    for glob in ("", "/*/*/*.flac"):
+        columns = list_clips([f"{bucket.url}/in{glob}"], "auto", ReadOptions(), "").clips.columns
+        assert [*columns["text"], *columns["speaker"]] == [b"OF 198", b"OF 495", b"19", b"26"]
 
 
 def test_a_key_that_cannot_be_listed_is_refused_and_can_be_read(bucket):

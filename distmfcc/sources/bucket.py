@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import groupby
 
@@ -76,17 +76,18 @@ class _Walk:
         if below is None and self.pattern.goes_to_any_depth(matched):
             below = list(self._bucket.below(folder.rstrip("/")))
         files: list[Listed] = []
-        for name, content in sorted(self._entries(folder, below).items()):
+        entries = self._entries(folder, below)
+        for name, content in sorted(entries.items()):
             is_folder = name.endswith("/")
             now = self.pattern.take(matched, name.rstrip("/"), is_folder)
             if now and isinstance(content, Listed):
                 files.append(content)
             elif now and not isinstance(content, Listed) and folder + name != self._avoid:
                 self.pattern.check_depth(self._top + folder, (folder + name)[len(self._root) :])
-                yield self._run(folder, files)
+                yield self._run(folder, files, entries)
                 yield from self.runs(folder + name, now, content)
                 files = []
-        yield self._run(folder, files)
+        yield self._run(folder, files, entries)
 
     def _entries(
         self, folder: str, below: list[Listed] | None
@@ -114,8 +115,8 @@ class _Walk:
                 entries[name] = each
         return entries
 
-    def _run(self, folder: str, files: list[Listed]) -> _Run:
+    def _run(self, folder: str, files: list[Listed], beside: Collection[str]) -> _Run:
         names = [each.key[len(folder) :] for each in files]
         status = [[each.size for each in files], [each.seconds * NANOSECONDS for each in files]]
-        siblings = Siblings(self._top + folder, folder[len(self._root) :], names)
+        siblings = Siblings(self._top + folder, folder[len(self._root) :], names, beside)
         return siblings, np.array(status, np.int64)

@@ -134,8 +134,8 @@ class Clips:
         if not self.is_from_folders:
             parts += [files.sources().data, files.offsets, files.bounds, self.positions]
             parts += [] if files.segments is None else [files.segments.view(np.uint8)]
-            for name, values in sorted(self.column_digests.items()):
-                parts += [name.encode(errors="replace") + b"\0", values]
+        for name, values in sorted(self.column_digests.items()):
+            parts += [name.encode(errors="replace") + b"\0", values]
         digest = hashlib.sha256()
         for part in parts:
             digest.update(part)

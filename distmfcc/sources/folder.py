@@ -6,7 +6,7 @@ The standard library's `glob` is silent about folders that it cannot read, and t
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,8 @@ class Siblings(NamedTuple):
     prefix: str
     """The folder's path below the root. Both end with a slash, unless this is empty."""
     names: list[str]
+    beside: Collection[str] = ()
+    """All that the folder holds, also what a glob leaves out."""
 
 
 def split_glob(location: Path) -> tuple[Path, tuple[str, ...]]:
@@ -132,7 +134,7 @@ class FolderWalk:
             raise _unreadable(folder, error) from error
 
         whole = self._pattern.is_whole(matched)
-        siblings = Siblings(os.path.join(folder, ""), prefix, [])
+        siblings = Siblings(os.path.join(folder, ""), prefix, [], named)
         for name in sorted(named):
             if whole and name[0] != "." and name[-1] != "/":  # nearly every file
                 siblings.names.append(name)

@@ -17,6 +17,7 @@ from distmfcc.sources.collector import ClipCollector
 from distmfcc.sources.documents import Document, Format
 from distmfcc.sources.entries import TABLE_ROLES, Access, Entries, ReadOptions
 from distmfcc.sources.recognise import expanded, recognise
+from distmfcc.sources.search import Unused
 from distmfcc.sources.status import sizes_and_times
 
 _READERS = {
@@ -47,6 +48,8 @@ class Listing:
     """Files by kind: an extension, "no extension", "hidden" or "hidden folder"."""
     formats: list[str]
     column_bytes: Mapping[str, int]
+    unread_manifest: str | None = None
+    """One that lies with a folder's audio."""
 
 
 def list_clips(
@@ -57,7 +60,7 @@ def list_clips(
     on_progress: OnProgress = lambda entries, size: None,
     keeps_columns: bool = True,
 ) -> Listing:
-    collector, passed_over = ClipCollector(keeps_columns), Counter[str]()
+    collector, unused = ClipCollector(keeps_columns), Unused()
     locations = [each for location in inputs for each in expanded(location)]
     formats, waiting = [], list[Entries | Document]()
 
@@ -68,7 +71,7 @@ def list_clips(
 
     # Some documents are read together, so all must be known first. The order is kept.
     for location in locations:
-        for found in recognise(location, format, options.ids, output, passed_over):
+        for found in recognise(location, format, options.ids, output, unused):
             if isinstance(found, Entries) and not waiting:
                 formats = ["folder"]
                 collect([found])
@@ -84,7 +87,8 @@ def list_clips(
     clips = collector.finish(len(locations), options.ids)
     if not clips.is_from_folders:
         _refuse_if_all_are_missing(clips)
-    return Listing(clips, passed_over, [*dict.fromkeys(formats)], collector.column_bytes)
+    formats = [*dict.fromkeys(formats)]
+    return Listing(clips, unused.counts, formats, collector.column_bytes, unused.manifest)
 
 
 def _with_format(found: Entries | Document) -> Entries | Document:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from distmfcc.audio.formats import AUDIO_EXTENSIONS
@@ -20,7 +19,7 @@ from distmfcc.sources.documents import (
 from distmfcc.sources.entries import Entries
 from distmfcc.sources.folder import WILDCARD
 from distmfcc.sources.input_file import is_file
-from distmfcc.sources.search import Search
+from distmfcc.sources.search import Search, Unused
 
 MAX_EXPANSIONS = 1_000_000
 
@@ -28,13 +27,13 @@ _RANGE = re.compile(r"(?:\{|_OP_)(\d{1,18})\.\.(\d{1,18})(?:\}|_CL_)")
 
 
 def recognise(
-    location: str, format: Format, ids: str, output: str, passed_over: Counter[str]
+    location: str, format: Format, ids: str, output: str, unused: Unused
 ) -> Iterator[Entries | Document]:
     """Raises JobError if it has neither."""
     if document := _named_document(location, format):
         yield document
     else:
-        yield from Search(location, format, ids).run(output, passed_over)
+        yield from Search(location, format, ids).run(output, unused)
 
 
 def expanded(location: str) -> list[str]:

@@ -4,7 +4,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +29,20 @@ from distmfcc.sources.documents import (
 )
 from distmfcc.sources.entries import Access, Entries
 from distmfcc.sources.folder import FolderWalk, Siblings, split_glob
+from distmfcc.sources.transcripts import Transcripts
 
 _USUAL_ENDINGS = (".flac", ".wav", ".mp3", ".opus")
 _ENTRIES_AT_A_TIME = 4096
+_COMMON_VOICE_LIST = "train.tsv"
+
+
+@dataclass
+class Unused:
+    """What the searches have passed over."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    manifest: str | None = None
+    """One among it that the user may have meant, since it has labels for the audio."""
 
 
 def describe_counts(counts: Counter[str], most: int = 5) -> str:
@@ -45,26 +58,33 @@ class Search:
         self._is_remote = is_url(location)
         self._others: Counter[str] = Counter()
         self._documents: list[str] = []
+        self._manifest: str | None = None
 
-    def run(self, output: str, passed_over: Counter[str]) -> Iterator[Entries | Document]:
+    def run(self, output: str, unused: Unused) -> Iterator[Entries | Document]:
         count = 0
         for entries in self._audio(output):
             count += len(entries)
             yield entries
         if count:
             self._refuse_doubt(count)
+            if self._format == "auto":
+                unused.manifest = unused.manifest or self._manifest or self._list_above()
         else:
             for location in self._chosen_documents():
                 self._others[extension_of(location)] -= 1
                 yield document_at(location, self._format)
-        passed_over += self._others
+        unused.counts += self._others
 
     def _audio(self, output: str) -> Iterator[Entries]:
         paths, ids, statuses, count = bytearray(), bytearray(), [], 0
-        for (folder, prefix, names), status in self._walk(output):
-            is_audio = self._sort_out(folder, names)
-            names = [name for name, kept in zip(names, is_audio, strict=True) if kept]
-            if names:
+        transcripts = Transcripts()
+        for (folder, prefix, matched, beside), status in self._walk(output):
+            is_audio = self._sort_out(folder, matched)
+            if names := list(compress(matched, is_audio)):
+                if self._format == "auto" and (
+                    read := transcripts.find(folder, names, beside, count)
+                ):
+                    self._others -= Counter(map(extension_of, set(read).intersection(matched)))
                 paths += _packed(folder, names)
                 names = self._shown(folder, names)
                 stems = self._ids == "stem"
@@ -72,10 +92,11 @@ class Search:
                 statuses += [] if status is None else [status[:, is_audio]]
                 count += len(names)
             if count >= _ENTRIES_AT_A_TIME:
-                yield _entries(paths, ids, statuses)
+                yield _entries(paths, ids, statuses, transcripts.columns(count))
                 paths, ids, statuses, count = bytearray(), bytearray(), [], 0
+                transcripts = Transcripts()
         if count:
-            yield _entries(paths, ids, statuses)
+            yield _entries(paths, ids, statuses, transcripts.columns(count))
 
     def _walk(self, output: str) -> Iterator[tuple[Siblings, NDArray[np.int64] | None]]:
         if self._is_remote:
@@ -109,7 +130,15 @@ class Search:
                 self._others[extension] += 1
                 if self._may_be_document(folder, names[i]):
                     self._documents.append(folder + whole_names[i])
+                if names[i] in (KALDI_LIST, _COMMON_VOICE_LIST):
+                    self._manifest = self._manifest or shown(folder + names[i])
         return verdicts
+
+    def _list_above(self) -> str | None:
+        """Common Voice's, if the input is its folder of clips."""
+        above, name = os.path.split(self._location)
+        table = os.path.join(above, _COMMON_VOICE_LIST)
+        return table if name == "clips" and os.path.isfile(table) else None
 
     def _shown(self, folder: str, names: list[str]) -> list[str]:
         """The name of a web link still has its query."""
@@ -159,20 +188,28 @@ class Search:
             f"only other files ({describe_counts(self._others)})" if self._others else "no files"
         )
         wanted = "audio" if self._format in ("auto", "folder") else f"{self._format} input"
+        way_out = (
+            f"Give a manifest in it as the input, such as {self._manifest}"
+            if self._manifest
+            else "Give a folder or a glob of audio files or archives, a Kaldi directory, or the "
+            "manifest itself; for a folder of Lhotse's manifests, set `format: lhotse`"
+        )
         raise JobError(
-            f"input: {shown(self._location)} has no {wanted}; it names {found}. Give a folder or "
-            "a glob of audio files or archives, a Kaldi directory, or the manifest itself; for a "
-            "folder of Lhotse's manifests, set `format: lhotse`."
+            f"input: {shown(self._location)} has no {wanted}; it names {found}. {way_out}."
         )
 
 
-def _entries(paths: bytearray, ids: bytearray, statuses: list[NDArray[np.int64]]) -> Entries:
+def _entries(
+    paths: bytearray, ids: bytearray, statuses: list[NDArray[np.int64]], columns: dict[str, Packed]
+) -> Entries:
     names, locations = Packed.from_data(bytes(ids)).as_text(), Packed.from_data(bytes(paths))
     if not statuses:
-        return Entries("", names, locations)
+        return Entries("", names, locations, columns=columns)
     sizes, times = np.concatenate(statuses, axis=1)
     access = np.full(len(names), Access.REMOTE, np.uint8)
-    return Entries("", names, locations, access=access, sizes=sizes, mtimes_ns=times)
+    return Entries(
+        "", names, locations, access=access, sizes=sizes, mtimes_ns=times, columns=columns
+    )
 
 
 def _local_head(path: str) -> bytes | None:

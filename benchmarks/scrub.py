@@ -3,7 +3,6 @@
 python -m benchmarks.scrub STORE
 """
 
-import os
 import statistics
 import sys
 import time
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import distmfcc
+from benchmarks.corpus import evict
 
 _ROUNDS = 5
 
@@ -21,12 +21,6 @@ def _read(files: list[Path]) -> None:
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
-
-
-def _evict(files: list[Path]) -> None:
-    for path in files:
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def main(store: Path) -> None:
@@ -42,7 +36,7 @@ def main(store: Path) -> None:
         for _ in range(_ROUNDS):
             for name, way in ways.items():
                 if place == "disk":
-                    _evict(files)
+                    evict(list(map(str, files)))
                 started = time.perf_counter()
                 way()
                 speeds[name].append(gigabytes / (time.perf_counter() - started))

@@ -3,6 +3,7 @@
 import io
 import itertools
 import logging
+import os
 import re
 import ssl
 import threading
@@ -12,12 +13,15 @@ from ipaddress import ip_address
 from urllib.parse import unquote
 
 import boto3
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
+
+from distmfcc.remote import failures
 
 SECRET = "s3cr3t"
 """Every key, token, password and signature of the tests has this in it."""
@@ -106,6 +110,19 @@ class ObjectStore(Server):
 
     def new_bucket(self, scheme="s3"):
         return Bucket(self, scheme, f"bucket{next(_bucket_numbers)}")
+
+
+@contextmanager
+def only_object_store():
+    """A running ObjectStore, which is all that clients here know of. They retry at once."""
+    with ObjectStore().running() as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+            patch.delenv(name)
+        for name, value in server.environment().items():
+            patch.setenv(name, value)
+        patch.setattr(failures, "FIRST_WAIT_SECONDS", 0.001)
+        patch.setattr(failures, "LONGEST_WAIT_SECONDS", 0.004)
+        yield server
 
 
 class Bucket:

@@ -75,13 +75,13 @@ def put(path, content):
     return path
 
 
-def write_corpus(folder, clips, longest=30_000):
+def write_corpus(folder, clips):
     """FLAC and WAV files of varied lengths in a few folders. Returns samples by id, in order."""
     random, corpus = np.random.default_rng(clips), {}
     for number in range(clips):
         container = "WAV" if number % 3 == 0 else "FLAC"
         clip_id = f"speaker{number % 4}/{number:04d}.{container.lower()}"
-        corpus[clip_id] = speech(random.integers(1, longest), random.integers(100_000))
+        corpus[clip_id] = speech(random.integers(1, 30_000), random.integers(100_000))
         put(folder / clip_id, encode(corpus[clip_id], container))
     return dict(sorted(corpus.items()))
 

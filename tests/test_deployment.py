@@ -11,7 +11,6 @@ import socket
 import ssl
 import subprocess
 import sys
-import time
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -21,6 +20,7 @@ import yaml
 
 import distmfcc
 from distmfcc.cli import app
+from tests.processes import eventually
 from tests.support import ROOT, assert_holds, put, python_environment, run_python, write_corpus
 
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
@@ -45,13 +45,6 @@ def options_of(command):
     else:
         program = pytest.importorskip("dask_cuda.cli").worker
     return {name for each in program.params for name in each.opts + each.secondary_opts}
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 @contextmanager
@@ -190,7 +183,9 @@ def run_compose_commands(folder, *options, **environment):
             command = [sys.executable, "-m", *here(command_of(name)), *more]
             process = stack.enter_context(running(*command, env=env, cwd=folder))
             check = here(SERVICES[name]["healthcheck"]["test"])[2:]
-            eventually(lambda p=process, c=check: p.poll() or not run_python(*c).returncode)
+            assert eventually(
+                lambda p=process, c=check: p.poll() or not run_python(*c).returncode, 120
+            )
             assert process.poll() is None
         done = run_python("-m", *here(command_of("submit")), *options, cwd=folder)
     assert done.returncode == 0, done.stderr

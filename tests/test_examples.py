@@ -78,15 +78,11 @@ def test_a_kaldi_directory(tmp_path, run_example):
     np.testing.assert_allclose(store["b-1"], raw - raw.mean(0, np.float64), atol=1e-4)
 
 
-def test_s3(run_example, monkeypatch):
+def test_s3(run_example):
     pytest.importorskip("moto")
-    from tests.servers import ObjectStore
+    from tests.servers import only_object_store
 
-    with ObjectStore().running() as server:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in server.environment().items():
-            monkeypatch.setenv(name, value)
+    with only_object_store() as server:
         corpora, features = server.new_bucket(), server.new_bucket()
         for key in ["calls/may/1.flac", "calls/may/1.wav", "other/2.flac"]:
             corpora.put(key, encode(speech(5000), "FLAC"))

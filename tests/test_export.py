@@ -23,7 +23,7 @@ from distmfcc.integrations.exports.arrays import FileNames
 from distmfcc.integrations.exports.kaldi_keys import keys_of
 from distmfcc.integrations.exports.pins import read_pinned
 from tests.exporting import OLD_STORES, command, json_lines, with_index, write_calls
-from tests.servers import ObjectStore
+from tests.servers import only_object_store
 from tests.support import (
     assert_same_bits,
     encode,
@@ -172,11 +172,7 @@ def test_a_subset(calls, tmp_path):
 
 def test_a_store_in_a_bucket(calls, tmp_path, monkeypatch):
     monkeypatch.setattr("distmfcc.store.table._BATCH_CLIPS", 5)
-    with ObjectStore().running() as server:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in server.environment().items():
-            monkeypatch.setenv(name, value)
+    with only_object_store() as server:
         url = server.new_bucket().upload(calls.path, "deep/calls.zarr")
         for to in LISTS:
             assert command("export", url, "--to", to, "--output", tmp_path).exit_code == 0

@@ -22,7 +22,7 @@ from distmfcc.job import ClusterOptions
 from tests.processes import LOOPBACK, eventually
 from tests.support import (
     assert_holds,
-    assert_same_bits,
+    assert_same_stores,
     put,
     python_environment,
     run_job,
@@ -66,12 +66,6 @@ def with_each_task(folder, body):
         "    Worker.run = instead\n"
     )
     return ["--preload", put(folder / f"hook_{uuid.uuid4().hex}.py", source.encode())]
-
-
-def assert_same_stores(store, expected):
-    assert (store.ids, store.failures) == (expected.ids, expected.failures)
-    for clip, wanted in zip(store, expected, strict=True):
-        assert_same_bits(clip, wanted)
 
 
 class Network:

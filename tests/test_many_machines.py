@@ -193,11 +193,9 @@ def test_a_view_tells_other_storage_at_the_same_paths(tmp_path, monkeypatch, cha
         assert os.listdir(tmp_path / "stores") == []
 
 
-def test_a_view_tells_another_object_store(monkeypatch):
+def test_a_view_tells_another_object_store():
     servers = pytest.importorskip("tests.servers")
-    with servers.ObjectStore().running() as server:
-        for name, value in server.environment().items():
-            monkeypatch.setenv(name, value)
+    with servers.only_object_store() as server:
         bucket = server.new_bucket()
         bucket.put("a.wav", b"aaaa")
         bucket.put("out/zarr.json")

@@ -25,7 +25,7 @@ from distmfcc.store.selection import select
 from distmfcc.store.widening import widen
 from distmfcc.store.writer import FeatureArray, RowWriter
 from tests import damaging
-from tests.servers import ObjectStore, error
+from tests.servers import error, only_object_store
 from tests.support import (
     assert_same_bits,
     flip_a_bit,
@@ -428,11 +428,7 @@ def in_a_fork(check, meanwhile=lambda: None):
 
 @pytest.fixture(scope="module")
 def in_bucket(made):
-    with ObjectStore().running() as server, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
-            patch.delenv(name)
-        for name, value in server.environment().items():
-            patch.setenv(name, value)
+    with only_object_store() as server:
         yield SimpleNamespace(server=server, url=server.new_bucket().upload(made["uint8"][0], "a"))
 
 

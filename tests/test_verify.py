@@ -13,14 +13,14 @@ from distmfcc import JobError, StoreError
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.options import FeatureOptions
 from distmfcc.packed import Packed
-from distmfcc.remote import Url, failures
+from distmfcc.remote import Url
 from distmfcc.store import layout, scrub
 from distmfcc.store.columns import Column, encode_column
 from distmfcc.store.disk import Disk
 from distmfcc.verification import sources, tolerance
 from tests import damaging
 from tests.encoding import ffmpeg
-from tests.servers import SECRET, ObjectStore, WebServer, error
+from tests.servers import SECRET, WebServer, error, only_object_store
 from tests.support import (
     ROOT,
     as_float,
@@ -418,14 +418,8 @@ def test_a_long_clip_is_compared_in_parts(monkeypatch):
 
 
 @pytest.fixture
-def service(monkeypatch):
-    with ObjectStore().running() as server:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
-            monkeypatch.delenv(name)
-        for name, value in server.environment().items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setattr(failures, "FIRST_WAIT_SECONDS", 0.001)
-        monkeypatch.setattr(failures, "LONGEST_WAIT_SECONDS", 0.004)
+def service():
+    with only_object_store() as server:
         yield server
 
 

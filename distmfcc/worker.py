@@ -21,6 +21,7 @@ import numpy as np
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Capacity
 from distmfcc.engines.factory import inspect_gpu, new_engine
+from distmfcc.engines.helpers import Helpers
 from distmfcc.errors import RunCancelled
 from distmfcc.forks import DECODERS, POLL_SECONDS
 from distmfcc.job import Job
@@ -29,7 +30,6 @@ from distmfcc.plan import Task, balanced_bounds, costs
 from distmfcc.profiling import Effort
 from distmfcc.resources import Abilities, Pools, Share, memory_limits
 from distmfcc.routes.dispatch import Routes
-from distmfcc.routes.helpers import Helpers
 from distmfcc.routes.read_watch import ReadWatch
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
@@ -62,7 +62,7 @@ class Worker:
             audio=job.audio,
             recipe=recipe,
             capacity=capacity,
-            helpers=Helpers(self._pools.readers, threads),
+            helpers=Helpers(self._pools.readers.apply_async, threads),
             files_at_a_time=max(1, min(_FILES_AT_A_TIME, _OPEN_FILES // threads)),
             stopping=threading.Event(),
             hang_seconds=job.cluster.hang_seconds,

@@ -10,7 +10,7 @@ import pytest
 
 from distmfcc.audio import sections
 from distmfcc.dsp import resampling
-from distmfcc.routes.helpers import Helpers
+from distmfcc.engines.helpers import Helpers
 from distmfcc.routes.long import LongRecording
 from distmfcc.store import layout
 from tests.decoding import Decoder, unit_floats
@@ -157,7 +157,7 @@ def test_helpers_share_items_keep_their_order_and_pass_on_errors():
         return 100 // (item + 1), threading.get_ident()
 
     with ThreadPool(3) as pool:
-        helpers = Helpers(pool, 3)
+        helpers = Helpers(pool.apply_async, 3)
         [values, threads] = zip(*helpers.map(thread_of, range(48)), strict=True)
         assert list(values) == [100 // (item + 1) for item in range(48)]
         assert len(set(threads)) > 1

@@ -3,45 +3,55 @@
 It uses no BLAS, whose results can change with the number of threads.
 """
 
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.fft
-import scipy.sparse
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Clips, Encoding
 from distmfcc.dsp.dither import gaussian_noise
-from distmfcc.dsp.moments import Sums, added_in_order, chunk_sums
+from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, added_in_order, chunk_sums, sums_width
 from distmfcc.dsp.recipe import INT16_SCALE, Recipe
 from distmfcc.dsp.resampling import Ratio, resample
 from distmfcc.engines.base import Features, Rows, Want
+from distmfcc.engines.cpu_bands import Bands, Span
 from distmfcc.engines.cpu_rows import RowSteps
+from distmfcc.engines.cpu_threads import default_threads, shared_map
 
-Floats = NDArray[np.float32]
-
-# A block of frames this large stays in the L2 cache. Not being a power of two, it keeps the rows of
-# the transposed spectrum out of each other's cache sets.
-_BLOCK_SAMPLES = 124 * 512
-_BLOCKS_PER_STEP = 16  # the other stages touch less memory, and are cheaper in fewer calls
+_BLOCK_SAMPLES = 1 << 16  # of frames, which then stay in the L2 cache
+_SHARED_BLOCK_SAMPLES = 1 << 18  # threads do better with fewer calls, as each needs the GIL
+_STEP_SAMPLES = 1 << 19  # the other stages touch less memory, and are cheaper in fewer calls
+_FINISHED_VALUES = 1 << 17
+_CHECKED_SAMPLES = 1 << 19
 _DITHER_STEP = 1 << 15
+
+Check = Callable[[NDArray[Any]], None]
+"""Raises if these samples are bad."""
+Clip = tuple[NDArray[Any], int, int]
+"""Samples, their rate, and the seed of their dither."""
+
+
+class _Call(NamedTuple):
+    want: Want
+    check: Check
+    block_samples: int
+
+
+class _Run(NamedTuple):
+    """Clips that fit one step, or a single longer one."""
+
+    clips: Sequence[Clip]
+    frames: list[int]
+    rows: Rows
+    sums: Sums
 
 
 class CpuEngine:
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self._steps = RowSteps(recipe)
-        self._block_frames = _BLOCK_SAMPLES // recipe.fft_size
-        self._window = recipe.window.astype(np.float32)
-        mel, bins = recipe.mel, recipe.fft_size // 2 + 1
-        columns = np.repeat(mel.first_bin - mel.offsets[:-1], np.diff(mel.offsets))
-        self._filters = scipy.sparse.csr_array(
-            (mel.weights.astype(np.float32), columns + np.arange(len(columns)), mel.offsets),
-            shape=(len(mel), bins),
-        )
-        if recipe.energy == "spectrum":
-            all_bins = scipy.sparse.csr_array(np.full((1, bins), recipe.energy_gain, np.float32))
-            self._filters = scipy.sparse.vstack([all_bins, self._filters], "csr")
+        self._recipe, self._bands, self._steps = recipe, Bands(recipe), RowSteps(recipe)
+        self._step_frames = max(1, _STEP_SAMPLES // max(recipe.fft_size, recipe.framing.hop))
+        self._is_raw_final = not (recipe.clamp_range or recipe.cmvn_scope or recipe.deltas)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         return np.empty(size, np.uint8)
@@ -50,20 +60,31 @@ class CpuEngine:
         """All memory is alike here."""
 
     def compute(self, data: NDArray[np.uint8], clips: Clips, want: Want) -> Features:
-        recipe, steps = self._recipe, self._steps
-        frames = recipe.frames(clips["samples"], clips["rate"]).tolist()
+        each = [
+            (data[offset : offset + size].view(Encoding(encoding).dtype), rate, seed)
+            for offset, size, _, encoding, rate, seed in clips.tolist()
+        ]
+        return self.compute_clips(each, want, lambda samples: None, may_share=False)
+
+    def compute_clips(
+        self, clips: Sequence[Clip], want: Want, check: Check, may_share: bool
+    ) -> Features:
+        """All samples pass `check` before use. With `may_share`, other threads may help."""
+        recipe = self._recipe
+        frames = [recipe.frames(len(samples), rate) for samples, rate, _ in clips]
         dims = recipe.raw_dims if want is Want.RAW_ROWS else recipe.dims
-        out, row, sums = np.empty((sum(frames), dims), np.float32), 0, []
-        for count, clip in zip(frames, clips.tolist(), strict=True):
-            offset, size, _, encoding, rate, seed = clip
-            rows, row = out[row : row + count], row + count
-            if count:
-                samples = data[offset : offset + size].view(Encoding(encoding).dtype)
-                raw = self._raw_rows(self._prepared(samples, rate, seed), count)
-                rows[:] = raw if want is Want.RAW_ROWS else steps.stored(steps.static(raw))
-            if want is Want.ROWS_AND_SUMS:
-                sums.append(added_in_order(chunk_sums(rows)))
-        return Features(out, np.array(sums) if want is Want.ROWS_AND_SUMS else None)
+        rows = np.empty((sum(frames), dims), np.float32)
+        sums = np.zeros((len(clips), sums_width(dims)))
+        threads = default_threads() if may_share and len(rows) > self._step_frames else 1
+        call = _Call(want, check, _BLOCK_SAMPLES if threads == 1 else _SHARED_BLOCK_SAMPLES)
+        runs, most = [], max(self._step_frames, len(rows) // (2 * threads))
+        for run in self._runs(_Run(clips, frames, rows, sums)):
+            if len(run.rows) > most:  # one thread would still be at it when the others are done
+                self._long_clip(run, call, threads)
+            else:
+                runs.append(run)
+        shared_map(lambda run: self._compute_run(run, call), runs, threads)
+        return Features(rows, sums if want is Want.ROWS_AND_SUMS else None)
 
     def static_sums(self, raw: Rows, peak: float) -> Sums:
         return chunk_sums(self._steps.static(raw, peak))
@@ -72,104 +93,120 @@ class CpuEngine:
         rows = self._steps.stored(self._steps.static(raw, peak), static_sums)
         return rows, chunk_sums(rows)
 
-    def _prepared(self, samples: NDArray[Any], rate: int, seed: int) -> NDArray[Any]:
-        recipe, unit = self._recipe, _unit_of(samples)
-        if rate != recipe.sample_rate:
-            samples = resample(samples, Ratio.of(rate, recipe.sample_rate), recipe.framing.hop)
-            samples *= unit
-        elif recipe.dither:
-            samples = samples * unit
-        for first in range(0, len(samples) * bool(recipe.dither), _DITHER_STEP):
-            part = samples[first : first + _DITHER_STEP]
-            part += np.float32(recipe.dither) * gaussian_noise(seed + first, len(part))
-        return samples
+    def _runs(self, whole: _Run) -> Iterator[_Run]:
+        clips, frames, rows, sums = whole
+        first = row = laid = 0
+        for end, count in enumerate(frames, 1):
+            laid += count + self._bands.gap
+            if end == len(frames) or laid + frames[end] > self._step_frames:
+                some = slice(first, end)
+                own_rows = rows[row : row + sum(frames[some])]
+                yield _Run(clips[some], frames[some], own_rows, sums[some])
+                first, row, laid = end, row + len(own_rows), 0
 
-    def _raw_rows(self, samples: NDArray[Any], frames: int) -> Rows:
-        recipe, framing = self._recipe, self._recipe.framing
-        out = np.empty((frames, recipe.raw_dims), np.float32)
-        step = self._block_frames * _BLOCKS_PER_STEP
-        for first in range(0, frames, step):
-            rows = out[first : first + step]
-            span = (len(rows) - 1) * framing.hop + len(self._window)
-            signal = self._signal(samples, framing.start + first * framing.hop, span)
-            columns = self._logarithms(signal, _unit_of(samples), len(rows))
-            rows[:] = (self._steps.cepstra(columns) if recipe.clamp_range is None else columns).T
+    def _compute_run(self, run: _Run, call: _Call) -> None:
+        if len(run.rows) > self._step_frames:
+            self._long_clip(run, call, 1)
+            return
+        for samples, _, _ in run.clips:
+            call.check(samples)
+        spans = [
+            Span(self._prepared(clip, 1), 0, count)
+            for clip, count in zip(run.clips, run.frames, strict=True)
+            if count
+        ]
+        if not spans:
+            return
+        raw = self._raw_rows(spans, call, self._room_for_raw(run.rows, call))
+        if raw is not run.rows:
+            self._steps.finish_clips(raw, [span.frames for span in spans], run.rows)
+        if call.want is Want.ROWS_AND_SUMS:
+            row = 0
+            for sums, count in zip(run.sums, run.frames, strict=True):
+                sums[:], row = added_in_order(chunk_sums(run.rows[row : row + count])), row + count
+
+    def _long_clip(self, run: _Run, call: _Call, threads: int) -> None:
+        [clip], rows = run.clips, run.rows
+        shared_map(call.check, _cut(clip[0], _CHECKED_SAMPLES), threads)
+        samples, raw = self._prepared(clip, threads), self._room_for_raw(rows, call)
+        steps = -(-len(raw) // (self._step_frames * threads)) * threads
+        step = max(-(-len(raw) // steps), self._step_frames // 2, 1)
+
+        def fill(first: int) -> float:
+            part = raw[first : first + step]
+            self._raw_rows([Span(samples, first, len(part))], call, part)
+            return self._recipe.peak_of(part) if self._recipe.clamp_range else 0
+
+        peak = max(shared_map(fill, range(0, len(raw), step), threads))
+        if raw is not rows:
+            self._finish_long_clip(raw, peak, rows, threads)
+        if call.want is Want.ROWS_AND_SUMS:
+            run.sums[0] = _sums_of(rows, threads)
+
+    def _finish_long_clip(self, raw: Rows, peak: float, out: Rows, threads: int) -> None:
+        """A piece and its margins are whole chunks, so they give the bits that the clip would."""
+        recipe, steps, static = self._recipe, self._steps, raw
+        if recipe.clamp_range:
+            is_final = not (recipe.cmvn_scope or recipe.deltas)
+            static = out if is_final else np.empty((len(raw), recipe.static_dims), np.float32)
+            pairs = zip(*(_cut(each, _piece_frames(raw)) for each in (static, raw)), strict=True)
+            shared_map(
+                lambda pair: np.copyto(pair[0], steps.static(pair[1], peak)), list(pairs), threads
+            )
+            if is_final:
+                return
+        sums = _sums_of(static, threads) if recipe.cmvn_scope == "utterance" else None
+        margin = -(-recipe.context // CHUNK_FRAMES) * CHUNK_FRAMES
+        piece = max(_piece_frames(out), 2 * margin)
+
+        def store(first: int) -> None:
+            start, part = max(first - margin, 0), out[first : first + piece]
+            stored = steps.stored(static[start : first + piece + margin].copy(), sums)
+            part[:] = stored[first - start :][: len(part)]
+
+        shared_map(store, range(0, len(out), piece), threads)
+
+    def _room_for_raw(self, rows: Rows, call: _Call) -> Rows:
+        if self._is_raw_final or call.want is Want.RAW_ROWS:
+            return rows
+        return np.empty((len(rows), self._recipe.raw_dims), np.float32)
+
+    def _raw_rows(self, spans: list[Span], call: _Call, out: Rows) -> Rows:
+        columns, places = self._bands.logarithms(spans, call.block_samples)
+        laid, row = (columns if self._recipe.clamp_range else self._steps.cepstra(columns)).T, 0
+        for (_, _, count), place in zip(spans, places, strict=True):
+            out[row : row + count], row = laid[place : place + count], row + count
         return out
 
-    def _signal(self, samples: NDArray[Any], start: int, span: int) -> Floats:
-        """`span` samples from `start` on, pre-emphasised and then padded."""
-        factor = np.float32(-self._recipe.signal_preemphasis)
-        first, end = (min(max(at, start), start + span) for at in (0, len(samples)))
-        signal = np.zeros(span, np.float32)
-        inside = signal[first - start : end - start]
-        inside[:] = samples[first:end]
-        if factor and len(inside):
-            inside[1:] += factor * inside[:-1]
-            inside[:1] += factor * samples[first - 1] if first else 0
-        if self._recipe.framing.padding != "zero" and len(inside) < span:
-            outside = np.concatenate([np.arange(start, first), np.arange(end, start + span)])
-            sources = self._recipe.framing.sources(outside, len(samples))
-            outside, sources = outside[sources < len(samples)], sources[sources < len(samples)]
-            signal[outside - start] = samples[sources] + factor * samples[sources - 1] * (
-                sources > 0
-            )
-        return signal
+    def _prepared(self, clip: Clip, threads: int) -> NDArray[Any]:
+        """Resampled and dithered."""
+        recipe, (samples, rate, seed) = self._recipe, clip
+        if rate == recipe.sample_rate and not recipe.dither:
+            return samples
+        unit = np.float32(1 / INT16_SCALE if samples.dtype.kind == "i" else 1)
+        if rate == recipe.sample_rate:
+            samples = samples * unit
+        else:
+            samples = resample(samples, Ratio.of(rate, recipe.sample_rate), recipe.framing.hop)
+            samples *= unit
 
-    def _logarithms(self, signal: Floats, unit: np.float32, frames: int) -> Floats:
-        """(energy and bands, frames)."""
-        recipe, hop, size = self._recipe, self._recipe.framing.hop, self._block_frames
-        window = self._window * unit
-        blocks = [
-            self._energies(signal[first * hop :], min(size, frames - first), window, unit)
-            for first in range(0, frames, size)
-        ]
-        energy = np.concatenate(blocks, axis=1)
-        if energy.min() < recipe.floor:
-            energy[energy == 0 if recipe.floor_zeros_only else energy < recipe.floor] = recipe.floor
-        bands = np.log(energy, out=energy)[recipe.has_energy :]
-        bands *= np.float32(recipe.log_gain)
-        if recipe.log_offset:
-            bands += np.float32(recipe.log_offset)
-        return energy
+        def dither(first: int) -> None:
+            part = samples[first : first + _DITHER_STEP]
+            part += np.float32(recipe.dither) * gaussian_noise(seed + first, len(part))
 
-    def _energies(self, signal: Floats, count: int, window: Floats, unit: np.float32) -> Floats:
-        recipe = self._recipe
-        frames = self._frames(signal, count)
-        means = frames.mean(axis=1, keepdims=True) if recipe.remove_dc else np.float32(0)
-        bands = self._filtered(self._windowed(signal, frames, means, window))
-        if recipe.energy != "raw":
-            return bands
-        energy = np.square(frames - means).sum(axis=1) * (np.float32(recipe.energy_gain) * unit**2)
-        return np.concatenate([energy[None], bands])
-
-    def _frames(self, signal: Floats, count: int) -> Floats:
-        """Overlapping views of one signal."""
-        strides = (self._recipe.framing.hop * signal.itemsize, signal.itemsize)
-        return np.ndarray((count, len(self._window)), np.float32, signal, strides=strides)
-
-    def _windowed(self, signal: Floats, frames: Floats, means: Any, window: Floats) -> Floats:
-        """A frame's pre-emphasis is the signal's, but for its first sample."""
-        factor = np.float32(self._recipe.frame_preemphasis)
-        if not (factor or self._recipe.remove_dc):
-            return np.asarray(np.einsum("fn,n->fn", frames, window))
-        emphasised = signal[: (len(frames) - 1) * self._recipe.framing.hop + len(window)].copy()
-        emphasised[1:] -= factor * emphasised[:-1]
-        windowed = self._frames(emphasised, len(frames)) - (1 - factor) * means
-        windowed[:, :1] = (1 - factor) * (frames[:, :1] - means)
-        windowed *= window
-        return np.asarray(windowed)
-
-    def _filtered(self, windowed: Floats) -> Floats:
-        """For power, real and imaginary parts stay apart: there are far fewer to add afterwards."""
-        # Transforming the transpose gives (bins, frames), the layout that CSR multiplies best.
-        spectrum = scipy.fft.rfft(windowed.T, self._recipe.fft_size, axis=0)
-        if self._recipe.magnitude:
-            return np.asarray(self._filters @ np.abs(spectrum))
-        parts = np.ascontiguousarray(spectrum).view(np.float32)
-        filtered = self._filters @ np.square(parts, out=parts)
-        return np.asarray(filtered[:, 0::2] + filtered[:, 1::2])
+        shared_map(dither, range(0, len(samples) * bool(recipe.dither), _DITHER_STEP), threads)
+        return samples
 
 
-def _unit_of(samples: NDArray[Any]) -> np.float32:
-    """Scaling by a power of two is exact, so both encodings give the same bits."""
-    return np.float32(1 / INT16_SCALE if samples.dtype.kind == "i" else 1)
+def _cut(array: NDArray[Any], length: int) -> list[NDArray[Any]]:
+    return [array[first : first + length] for first in range(0, len(array), length)]
+
+
+def _piece_frames(rows: Rows) -> int:
+    """Whole chunks."""
+    return max(1, _FINISHED_VALUES // (rows.shape[1] * CHUNK_FRAMES)) * CHUNK_FRAMES
+
+
+def _sums_of(rows: Rows, threads: int) -> Sums:
+    pieces = _cut(rows, _piece_frames(rows))
+    return added_in_order(np.concatenate(shared_map(chunk_sums, pieces, threads)))

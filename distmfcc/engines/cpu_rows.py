@@ -1,5 +1,7 @@
 """What looks across the frames of a clip, on the CPU: the clamp, CMVN and deltas."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 import scipy.sparse
 
@@ -30,10 +32,19 @@ class RowSteps:
         recipe = self._recipe
         if recipe.clamp_range is None:
             return raw
-        peak = recipe.peak_of(raw) if peak is None else peak
-        bands = raw[:, recipe.has_energy :]
-        np.maximum(bands, np.float32(peak) - np.float32(recipe.clamp_range), out=bands)
+        self._clamp(raw, recipe.peak_of(raw) if peak is None else peak)
         return np.ascontiguousarray(self.cepstra(raw.T).T)
+
+    def finish_clips(self, raw: Rows, frames: list[int], out: Rows) -> None:
+        """From the raw rows of whole clips, back to back, to their stored ones."""
+        recipe, static = self._recipe, raw
+        clips = [slice(*ends) for ends in pairwise(accumulate(frames, initial=0))]
+        if recipe.clamp_range is not None:
+            for clip in clips:
+                self._clamp(raw[clip], recipe.peak_of(raw[clip]))
+            static = np.ascontiguousarray(self.cepstra(raw.T).T)
+        for clip in clips:
+            out[clip] = self.stored(static[clip])
 
     def stored(self, static: Rows, sums: Sums | None = None) -> Rows:
         """`sums` are those of the whole clip, if `static` is only a part."""
@@ -48,6 +59,10 @@ class RowSteps:
             starts = range(0, len(static), CHUNK_FRAMES)
             static = np.concatenate([self._slid_chunk(static, first) for first in starts])
         return _with_deltas(static, recipe.deltas) if recipe.deltas else static
+
+    def _clamp(self, raw: Rows, peak: float) -> None:
+        bands = raw[:, self._recipe.has_energy :]
+        np.maximum(bands, np.float32(peak) - np.float32(self._recipe.clamp_range), out=bands)
 
     def _slid_chunk(self, static: Rows, first: int) -> Rows:
         """The running sums start afresh in each chunk."""

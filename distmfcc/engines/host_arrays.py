@@ -2,16 +2,20 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import aligned, back_to_back, runs_within
+from distmfcc.audio.samples import find_bad_sample
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import Capacity, Engine, Features, Want, work_of
 from distmfcc.engines.gpu.replay import Replays
 from distmfcc.engines.gpu.streams import GpuEngine
+
+if TYPE_CHECKING:
+    from distmfcc.engines.cpu import CpuEngine
 
 
 class HostArrays:
@@ -31,6 +35,9 @@ class HostArrays:
         check: Callable[[], None],
     ) -> Features:
         """`check` raises if the samples are bad. It runs while a GPU works, where it can."""
+        want = Want.ROWS_AND_SUMS if with_sums else Want.ROWS
+        if not isinstance(self._engine, GpuEngine):
+            return self._compute_on_cpu(arrays, rate, seeds, want, check)
         is_plain = len(arrays) == 1 and rate == self._recipe.sample_rate and not with_sums
         if (
             is_plain
@@ -39,7 +46,6 @@ class HostArrays:
         ):
             return Features(rows)
         check()
-        want = Want.ROWS_AND_SUMS if with_sums else Want.ROWS
         if len(arrays) == 1:
             return self._engine.compute(*back_to_back(arrays, rate, seeds), want)
 
@@ -55,3 +61,20 @@ class HostArrays:
         sums = [part.sums for part in parts if part.sums is not None]
         all_rows = np.concatenate([part.rows for part in parts]) if parts[1:] else parts[0].rows
         return Features(all_rows, np.concatenate(sums) if sums else None)
+
+    def _compute_on_cpu(
+        self,
+        arrays: list[NDArray[Any]],
+        rate: int,
+        seeds: list[int],
+        want: Want,
+        check: Callable[[], None],
+    ) -> Features:
+        """The samples are read where they lie, and looked at by the thread that needs them."""
+
+        def look_at(samples: NDArray[Any]) -> None:
+            if samples.dtype.kind == "f" and find_bad_sample(samples) is not None:
+                check()
+
+        clips = [(array, rate, seed) for array, seed in zip(arrays, seeds, strict=True)]
+        return cast("CpuEngine", self._engine).compute_clips(clips, want, look_at, may_share=True)

@@ -7,9 +7,9 @@ from distmfcc.dsp.framing import Count
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.dsp.resampling import rate_at_speed
 from distmfcc.engines.base import Capacity, work_of
+from distmfcc.engines.helpers import Helpers
 from distmfcc.errors import RunCancelled
 from distmfcc.options import AudioOptions
-from distmfcc.routes.helpers import Helpers
 from distmfcc.routes.read_watch import ReadWatch
 
 

@@ -1,10 +1,9 @@
-"""Lets one thread of a pool share a long file's pieces with whichever others come free."""
+"""Lets one thread share pieces of work with whichever threads of a pool come free."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -14,8 +13,9 @@ _ITEMS_PER_THREAD = 8  # in a round, whose results are all held until it ends
 
 
 class Helpers:
-    def __init__(self, pool: ThreadPool, threads: int) -> None:
-        self._pool, self._threads = pool, threads
+    def __init__(self, submit: Callable[[Callable[[], None]], object], threads: int) -> None:
+        """`submit` queues a call on the pool. The caller is one of the `threads`."""
+        self._submit, self._threads = submit, threads
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """The results in order. An item is drawn only when a thread is ready for it.
@@ -27,7 +27,7 @@ class Helpers:
         while True:
             this_round = _Round(function, islice(remaining, self._threads * _ITEMS_PER_THREAD))
             for _ in range(self._threads - 1):
-                self._pool.apply_async(this_round.work)
+                self._submit(this_round.work)
             this_round.work()
             results = this_round.results()
             yield from results

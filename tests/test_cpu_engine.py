@@ -1,0 +1,95 @@
+"""How the CPU engine divides its work, which must change no bit."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from distmfcc import Extractor, JobError, extract
+from distmfcc.engines import cpu, cpu_threads
+from tests.support import RATE, as_float, assert_same_bits, run_python, speech
+
+SLIDING = {"cmvn": "mean-variance", "cmvn_scope": "sliding", "cmvn_window": {"frames": 300}}
+FEATURES = {
+    "mfcc-12": "mfcc-12",
+    "kaldi-mfcc, dithered": {"preset": "kaldi-mfcc", "dither_lsb": 1},
+    "lhotse-fbank": "lhotse-fbank",
+    "whisper": "whisper",
+    "clamp and DCT": "torchaudio-mfcc",
+    "clamp, CMVN and deltas": {
+        "preset": "torchaudio-mfcc",
+        "cmvn": "mean-variance",
+        "deltas": {"order": 2},
+    },
+    "sliding CMVN and deltas": {**SLIDING, "deltas": {"order": 2, "rule": "savgol"}},
+    "frames cut to the FFT": {"preset": "psf-mfcc", "frame": {"length_ms": 50, "hop_ms": 40}},
+}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("features", FEATURES.values(), ids=FEATURES)
+def test_steps_and_threads_give_the_bits_of_each_clip_alone(features, threads, monkeypatch):
+    lengths = [3000, 0, 1, 170, 999, 40_000, 250_000, 0, 4800, 4801, 30_000]
+    clips = [speech(length, 999 * at) for at, length in enumerate(lengths)]
+    clips[::2] = map(as_float, clips[::2])
+    monkeypatch.setattr(cpu, "_STEP_SAMPLES", 1 << 21)
+    alone = [Extractor(features, RATE, "cpu")(clip, RATE) for clip in clips]
+
+    monkeypatch.setattr(cpu, "default_threads", lambda: threads)
+    monkeypatch.setattr(cpu, "_STEP_SAMPLES", 70_000)
+    monkeypatch.setattr(cpu, "_FINISHED_VALUES", 1)
+    together = Extractor(features, RATE, "cpu")(clips, RATE)
+    for actual, expected in zip(together, alone, strict=True):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("lengths", [[600_000], [30_000] * 20])
+def test_any_thread_refuses_a_bad_sample(lengths, monkeypatch):
+    monkeypatch.setattr(cpu, "default_threads", lambda: 3)
+    clips = [as_float(speech(length)) for length in lengths]
+    clips[-1][-1] = np.inf
+    place = f"in clip {len(lengths) - 1}, sample {lengths[-1] - 1:,} is inf"
+    with pytest.raises(JobError, match=place):
+        extract(clips, RATE, "kaldi-fbank", "cpu")
+
+
+def test_work_is_shared_among_no_more_threads_than_allowed():
+    def thread_of(_):
+        time.sleep(0.005)
+        return threading.get_ident()
+
+    assert len(set(cpu_threads.shared_map(thread_of, range(15), 2))) == 2
+
+
+def test_threads_keep_to_the_callers_limits(monkeypatch):
+    monkeypatch.setattr(cpu_threads, "usable_cores", lambda: {0, 1, 2, 3})
+    monkeypatch.delitem(cpu_threads.sys.modules, "torch", raising=False)
+    for setting, expected in [("", 4), ("9", 4), ("3", 3), ("0", 1)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+        assert cpu_threads.default_threads() == expected
+
+    class Torch:
+        get_num_threads = staticmethod(lambda: 2)
+
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setitem(cpu_threads.sys.modules, "torch", Torch)
+    assert cpu_threads.default_threads() == 2
+
+
+def test_threads_work_after_a_fork_and_while_python_exits():
+    program = """
+import atexit, os, numpy as np, distmfcc
+from distmfcc.engines import cpu
+cpu.default_threads = lambda: 2
+clip = np.random.default_rng(0).uniform(-1, 1, 600_000)
+expected = distmfcc.extract(clip, 16_000, device="cpu")
+def compare():
+    print(np.array_equal(distmfcc.extract(clip, 16_000, device="cpu"), expected), flush=True)
+if not os.fork():
+    compare()
+    os._exit(0)
+os.wait()
+atexit.register(compare)
+"""
+    assert run_python("-c", program).stdout.split() == ["True", "True"]

@@ -1,0 +1,1 @@
+"""The six experiments that the method was published with, repeated on the GPU at hand."""

@@ -1,6 +1,9 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import gc
+import os
+import re
+import shlex
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +20,16 @@ from distmfcc.version import __version__
 if TYPE_CHECKING:
     from distmfcc.job import Job
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
 app.add_typer(store_commands.app)
+
+_WITH_STRAYS = {"allow_extra_args": True}
+"""They are refused later, with the likely cause."""
 
 _signals: list[int] = []
 """Those that have come. A library that is interrupted as it loads may raise any error instead."""
@@ -39,14 +50,20 @@ def _distmfcc(
     """Turn an audio corpus into a Zarr store of MFCC or log-mel features."""
 
 
-JobFile = Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A YAML job file.")]
+JobFile = Annotated[Path | None, typer.Argument(metavar="JOB", help="A YAML job file.")]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", help="A folder, quoted glob, manifest, archive or URL. May be repeated."
+        "--input",
+        "-i",
+        metavar="PATH",
+        help="A folder, quoted glob, manifest, archive or URL. May be repeated.",
     ),
 ]
-Output = Annotated[str | None, typer.Option(help="The folder or URL of the store.")]
+Output = Annotated[
+    str | None,
+    typer.Option("--output", "-o", metavar="PATH", help="The folder or URL of the store."),
+]
 Preset = Annotated[str | None, typer.Option(help="The features. See `distmfcc presets`.")]
 Device = Annotated[str | None, typer.Option(help="auto, gpu or cpu.")]
 SampleRate = Annotated[int | None, typer.Option(help="The rate to resample to, in Hz.")]
@@ -54,12 +71,21 @@ Format = Annotated[
     str | None, typer.Option(help="folder, kaldi, lhotse, nemo, csv, list, tar or parquet.")
 ]
 Dtype = Annotated[str | None, typer.Option(help="Of stored values: float32, float16 or uint8.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Any option of a job file, as in ids=stem or features.mel.bands=64. May be repeated.",
+    ),
+]
 Append = Annotated[bool, typer.Option("--append", help="Add this input to another input's store.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Delete the store and make it again.")]
 
 
-@app.command()
+@app.command(context_settings=_WITH_STRAYS)
 def submit(
+    context: typer.Context,
     job_file: JobFile = None,
     inputs: Inputs = None,
     output: Output = None,
@@ -68,6 +94,7 @@ def submit(
     sample_rate: SampleRate = None,
     format: Format = None,
     dtype: Dtype = None,
+    settings: Settings = None,
     scheduler: Annotated[
         str | None, typer.Option(help="The address of a running Dask cluster to join.")
     ] = None,
@@ -94,14 +121,15 @@ def submit(
             from distmfcc import run as runs
             from distmfcc.display import Display
         display = Display()
-        job = _job(job_file, inputs, output, preset, device, sample_rate, format, dtype, scheduler)
+        given = _overrides(inputs, output, preset, device, sample_rate, format, dtype, scheduler)
+        job = _job(job_file, given, settings, context.args)
         flags = {"append": append, "overwrite": overwrite, "prune": prune, "repair": repair}
         run = runs.submit(job, None, say=display.say, refresh_stats=refresh_stats, **flags)
         display.follow(run)
         report = run.result()
     except (Exception, KeyboardInterrupt) as error:
         if isinstance(error, Exception) and not _signals:
-            _fail(error)
+            _fail(error, job_file)
         if run:
             run.cancel()
         with suppress(OSError):
@@ -114,8 +142,9 @@ def submit(
     raise typer.Exit(0 if report.ok else TOO_MANY_FAILURES)
 
 
-@app.command()
+@app.command(context_settings=_WITH_STRAYS)
 def plan(
+    context: typer.Context,
     job_file: JobFile = None,
     inputs: Inputs = None,
     output: Output = None,
@@ -124,22 +153,32 @@ def plan(
     sample_rate: SampleRate = None,
     format: Format = None,
     dtype: Dtype = None,
+    settings: Settings = None,
     append: Append = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Show a job's clips, hours, formats, size and problems, and write nothing.
 
+    It needs no --output; with one, it also checks that.
+
     Exit status: 0 ready, 1 too many clips would fail, 2 the job would be refused.
     """
     with without_collections():
+        from dataclasses import replace
+        from tempfile import gettempdir
+
         from distmfcc import preview
 
     try:
-        job = _job(job_file, inputs, output, preset, device, sample_rate, format, dtype)
+        given = _overrides(inputs, output, preset, device, sample_rate, format, dtype)
+        nowhere = Path(gettempdir(), os.urandom(8).hex())
+        job = _job(
+            job_file, given if job_file else {"output": nowhere} | given, settings, context.args
+        )
         found = preview.plan_job(job, append=append, overwrite=overwrite)
     except Exception as error:
-        _fail(error)
-    typer.echo(found)
+        _fail(error, job_file)
+    typer.echo(replace(found, output="") if job.output == nowhere else found)
     too_many = found.failure_count > job.allow_failures
     raise typer.Exit(REFUSED if found.refusals else TOO_MANY_FAILURES * too_many)
 
@@ -184,8 +223,7 @@ def main() -> None:
         gc.freeze()  # spares the interpreter its last collections
 
 
-def _job(
-    job_file: Path | None,
+def _overrides(
     inputs: list[str] | None,
     output: str | None,
     preset: str | None,
@@ -194,12 +232,8 @@ def _job(
     format: str | None,
     dtype: str | None,
     scheduler: str | None = None,
-) -> "Job":
-    from distmfcc.job import Job
-
-    if job_file is None and not (inputs and output is not None):
-        raise JobError("Give a job file, or both --input and --output.")
-    overrides = _given(
+) -> dict[str, Any]:
+    return _given(
         input=inputs,
         output=output,
         format=format,
@@ -208,14 +242,45 @@ def _job(
         audio=_given(sample_rate=sample_rate) or None,
         store=_given(dtype=dtype) or None,
     )
-    return Job.from_yaml(job_file, **overrides) if job_file else Job(**overrides)
 
 
-def _fail(error: Exception) -> NoReturn:
+def _job(
+    job_file: Path | None, overrides: dict[str, Any], settings: list[str] | None, strays: list[str]
+) -> "Job":
+    from distmfcc.job import Job, overridden
+
+    if strays:
+        raise JobError(
+            f"Only a job file may stand alone, but there are {len(strays) + 1:,} such words. Give "
+            "each input its own --input and the store --output, and put a glob in quotes, as also "
+            "a path with spaces."
+        )
+    if settings:
+        from distmfcc.job_file import parse_setting
+
+        overrides = overrides | dict(map(parse_setting, settings))
+    if job_file:
+        return Job.from_yaml(job_file, **overrides)
+    if not {"input", "output"} <= set(overrides):
+        raise JobError("Give a job file, or both --input and --output.")
+    return Job(**overridden({}, overrides))
+
+
+def _as_flag(message: str) -> str:
+    """A message's way out is written as for a job file."""
+    from distmfcc.job import Job
+
+    found = re.search(rf"`({'|'.join(Job.model_fields)})(?:: ([^`]*[^`:]))?`", message)
+    setting = found and shlex.quote(f"{found[1]}={found[2] or 'VALUE'}")
+    return f" With no job file, that is --set {setting}" if setting else ""
+
+
+def _fail(error: Exception, job_file: Path | None) -> NoReturn:
     """Python's own status, 1, would mean a readable store."""
     from distmfcc.display import Display
 
-    Display().say(f"Error: {as_user_error(error)}")
+    is_of_flags = isinstance(error, JobError) and not job_file
+    Display().say(f"Error: {as_user_error(error)}{_as_flag(str(error)) if is_of_flags else ''}")
     raise typer.Exit(REFUSED if isinstance(error, JobError) else STOPPED_EARLY) from None
 
 

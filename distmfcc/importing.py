@@ -1,6 +1,8 @@
 """Imports large libraries quickly, and optional ones with a clear error."""
 
 import gc
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +21,15 @@ def without_collections() -> Iterator[None]:
             gc.enable()
 
 
+def pip_command() -> str:
+    """Only this Python's pip knows distmfcc's extras. Another would look for it on an index."""
+    return f"{shlex.quote(sys.executable)} -m pip"
+
+
+def install_command(extra: str) -> str:
+    return f"{pip_command()} install 'distmfcc[{extra}]'"
+
+
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
     try:
@@ -26,5 +37,5 @@ def needing_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise JobError(
             f"This needs {str(error.name).partition('.')[0]}, which is not installed. "
-            f"Run: pip install 'distmfcc[{extra}]'"
+            f"Run: {install_command(extra)}"
         ) from error

@@ -133,7 +133,10 @@ class Job(Options):
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
-        """Paths in the file are relative to it; those in `overrides`, to the working folder."""
+        """Paths in the file are relative to it; those in `overrides`, to the working folder.
+
+        An override of some options of a section, or of a preset, keeps the others.
+        """
         from distmfcc.job_file import JobFile
 
         file = JobFile(Path(path))
@@ -141,7 +144,7 @@ class Job(Options):
         for key in {"input", "output", "audio_root"} & set(options):
             options[key] = _below(Path(path).absolute().parent, options[key])
         try:
-            return cls(**overlaid(options, overrides))
+            return cls(**overridden(options, overrides))
         except InvalidJob as error:
             lines = [f"{file.where(place, overrides)}: {text}" for place, text in error.found]
             raise JobError("\n".join(lines)) from None
@@ -198,6 +201,19 @@ class Job(Options):
         if any(part.endswith(".__lock") for part in path.parts) or not str(path).isprintable():
             raise ValueError(f"a store cannot be written at {str(path)!r}. Choose a plainer name")
         return path
+
+
+def overridden(options: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies each in turn. A key may lead into sections, as `features.mel.bands` does."""
+    result = dict(options)
+    for key, value in with_plain_keys(overrides).items():
+        name, *inner = key.split(".")
+        for part in reversed(inner):
+            value = {part: value}
+        if name == "features" and isinstance(value, Mapping) and isinstance(result.get(name), str):
+            result[name] = {"preset": result[name]}
+        result = overlaid(result, {name: value})
+    return result
 
 
 def check_is_job(job: object) -> None:

@@ -1,6 +1,7 @@
 """Reads a job file into plain options, and remembers the line of each."""
 
 import itertools
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ MAX_VALUES = 50_000
 MAX_DEPTH = 8
 
 _NULL = "tag:yaml.org,2002:null"
+_INPUT = re.compile(r"\.(csv|tsv|scp|jsonl|tar|tgz|parquet)(\.gz)?$", re.IGNORECASE)
 
 
 class JobFile:
@@ -50,10 +52,10 @@ class JobFile:
             raise JobError(
                 f"Cannot read the job file {self._path}: {error.strerror}. {hint}."
             ) from None
-        if self._path.suffix.lower() in AUDIO_EXTENSIONS:
+        if self._path.suffix.lower() in AUDIO_EXTENSIONS or _INPUT.search(self._path.name):
             raise JobError(
-                f"{self._path} is audio, not a job file. Give each input its own --input, and put "
-                "a glob in quotes."
+                f"{self._path} is an input, not a job file. Give each input its own --input, and "
+                "put a glob in quotes."
             )
         if len(content) > MAX_BYTES:
             raise JobError(
@@ -99,6 +101,22 @@ class JobFile:
             f"{self._path} nests over {MAX_DEPTH} levels or has over {MAX_VALUES:,} values. "
             "Simplify it."
         )
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """`KEY=VALUE` of the command line. A value in brackets or braces is a list or a section."""
+    key, equals, value = setting.partition("=")
+    if not (equals and re.fullmatch(r"[\w. -]+", key)):
+        raise JobError("--set: write an option, = and its value, as in --set audio.channel=0.")
+    key, value = plain_key(key), value.strip()
+    if key == "speaker_pattern" or value[:1] + value[-1:] not in ("[]", "{}"):
+        return key, None if value in ("", "null") else value
+    try:
+        return key, yaml.load(value, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        raise JobError(
+            f"--set {key}: write a list as [0.9, 1.1], and a section as {{path: file}}."
+        ) from None
 
 
 def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:

@@ -67,12 +67,14 @@ class Order:
         if index is None:
             index, changes = self.update.earlier, self.update.changes(np.empty(0, np.int64))
         is_same_clips = changes is not None and not changes.counts()
+        texts = index.texts().get("text", Packed.of([]))
         own, failures = self.update.own_input, index.failures.items()
         return Report(
             output=self.job.output,
             clips=len(index),
             hours=int(index.clips["samples"].sum()) / self.job.audio.sample_rate / 3600,
             without_frames=int(np.count_nonzero(index.clips["length"] == 0)),
+            without_text=int(np.count_nonzero(np.diff(texts.offsets) == 1)),
             failures={clip_id: each.reason for clip_id, each in failures if each.input == own},
             allow_failures=self.job.allow_failures,
             passed_over=self.listing.passed_over,

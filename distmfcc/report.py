@@ -130,6 +130,8 @@ class Report:
     """None if this job made the store."""
     is_relabelled: bool = False
     """Whether the clips are the same as before, but their text, speakers or columns are not."""
+    without_text: int = 0
+    """If the store has a column `text`, the clips whose text is empty."""
     unread_manifest: str | None = None
     """One that lies with the audio of a folder, and may have been meant instead."""
 
@@ -167,6 +169,8 @@ class Report:
             lines.append("Statistics: gathered anew")
         if self.without_frames:
             lines.append(f"Too short for a frame, and stored with none: {self.without_frames:,}")
+        if self.without_text:
+            lines.append(f"Stored with an empty text: {self.without_text:,}")
         if self.passed_over:
             count = self.passed_over.total()
             lines.append(f"Passed over: {count:,} ({describe_counts(self.passed_over)})")

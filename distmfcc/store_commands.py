@@ -39,10 +39,13 @@ def info(
 def plot(
     store: StoreArgument,
     clip: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A clip's id, or its position from 0.")
+        str | None, typer.Argument(metavar="ID", help="A clip's id, or its position from 0.")
     ] = None,
     output: Annotated[
-        str | None, typer.Option(metavar="PNG", help="Left out, it is named after store and clip.")
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="PNG", help="Left out, it is named after store and clip."
+        ),
     ] = None,
     start: Annotated[float | None, typer.Option(help="Where to begin, in seconds.")] = None,
     end: Annotated[float | None, typer.Option(help="Where to stop, in seconds.")] = None,
@@ -70,7 +73,10 @@ def plot(
 def export(
     store: StoreArgument,
     output: Annotated[
-        str, typer.Option(metavar="PATH", help="A folder, or a .jsonl.gz, .ark or .scp file.")
+        str,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="A folder, or a .jsonl.gz, .ark or .scp file."
+        ),
     ],
     to: Annotated[
         str | None, typer.Option(help="lhotse, kaldi or npy, if the output's name does not say.")

@@ -1,6 +1,7 @@
 """The base of every option model, and pydantic's findings put into plain words."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
@@ -10,6 +11,22 @@ from distmfcc.locations import without_secrets
 
 Place = tuple[str, ...]
 """The keys that lead to an option, such as ("cluster", "device")."""
+
+_OUR_NAMES = {
+    "features": "preset feature_type",
+    "workers": "num_workers n_workers num_jobs n_jobs nj",
+    "sample_rate": "sampling_rate sample_frequency sr",
+    "bands": "n_mels num_mel_bins num_filters nfilt",
+    "count": "n_mfcc num_ceps numcep",
+    "fft_size": "n_fft nfft",
+    "low_hz": "fmin f_min low_freq",
+    "high_hz": "fmax f_max high_freq",
+    "length_ms": "frame_length",
+    "length_samples": "win_length",
+    "hop_ms": "frame_shift",
+    "hop_samples": "hop_length",
+}
+"""Of options that other tools name otherwise. They are only suggested, since units differ too."""
 
 
 class Options(BaseModel):
@@ -67,8 +84,9 @@ def flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
-    close = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(choices)}."
+    close = [each for each in choices if word in re.split("[-_]", each)]
+    close = close or difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {' or '.join(close)}?" if close else f"Choose from {', '.join(choices)}."
 
 
 def problems(error: ValidationError, model: type[BaseModel]) -> list[tuple[Place, str]]:
@@ -83,6 +101,8 @@ def problems(error: ValidationError, model: type[BaseModel]) -> list[tuple[Place
         elif finding["type"] == "value_error":
             text = str(finding["ctx"]["error"])
             text += "" if text.endswith((".", "?")) else "."
+        elif finding["input"] is None:
+            text = "it has no value. Give one, or leave the option out."
         elif finding["type"] == "model_type":
             keys = ", ".join(_section(model, place).model_fields)
             text = f"expected `key: value` pairs, not {finding['input']!r:.60}. Its keys: {keys}."
@@ -113,7 +133,10 @@ def _option_names(model: type[BaseModel]) -> list[str]:
 
 def _intended_option(model: type[BaseModel], place: Place) -> str:
     """A right key in the wrong section is as common as a misspelt one."""
+    ours = next((key for key, theirs in _OUR_NAMES.items() if place[-1] in theirs.split()), None)
     for name in _option_names(model):
+        if ours and f".{name}".endswith(f".{ours}"):
+            return f"Did you mean {name}?"
         if f".{name}".endswith(f".{place[-1]}"):
             section, _, key = name.rpartition(".")
             home = f"indented under `{section.replace('.', ': ')}:`" if section else "the top level"

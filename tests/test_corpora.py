@@ -1,14 +1,21 @@
 """Well-known corpora, given as a new user would give them."""
 
-import pytest
+import re
+import shlex
 
+import pytest
+from typer.testing import CliRunner
+
+import distmfcc
 from distmfcc import Job, JobError, plan_job
+from distmfcc.cli import app
 from distmfcc.sources import search
 from distmfcc.sources.entries import ReadOptions
 from distmfcc.sources.listing import list_clips
 from tests.support import assert_same_bits, encode, put, run_job, speech
 
 FLAC = encode(speech(2000), "FLAC")
+WITH_30_BANDS = {"preset": "lhotse-fbank", "mel": {"bands": 30}}
 
 
 @pytest.fixture
@@ -58,10 +65,13 @@ def test_two_texts_for_a_clip_are_refused(librispeech):
 def test_a_store_gains_and_follows_transcripts_and_keeps_its_features(librispeech, output):
     _, plain = run_job(librispeech, output, format="folder")
     assert (plain.speakers, dict(plain.columns)) == (None, {})
+    with pytest.raises(KeyError, match=r"no column 'text'. It gave: none. Text comes from"):
+        plain.columns["text"]
     report, store = run_job(librispeech, output)
     assert (store.ids, store.speakers, store.columns["text"]) == (plain.ids, SPEAKERS, TEXTS)
     assert (report.hours_computed, report.passed_over) == (0, {".txt": 1})
-    assert str(report).startswith("Updated")
+    assert str(report).startswith("Updated: text")
+    assert "Stored with an empty text: 2" in str(report)
     assert_same_bits(store[4], plain[4])
     put(librispeech / "train/19/227/19-227.trans.txt", b"19-227-0000 LOST")
     assert run_job(librispeech, output)[1].columns["text"][4] == "LOST"
@@ -85,3 +95,48 @@ def test_the_folder_above_kaldis_points_to_it(tmp_path, output):
         plan_job(Job(input=tmp_path / "data", output=output))
     preview = plan_job(Job(input=script, output=output, allow_commands=True))
     assert "0 of 1 read; 1 command not run" in str(preview)
+
+
+def command(line):
+    return CliRunner().invoke(app, shlex.split(line))
+
+
+def test_any_option_can_be_set_without_a_job_file(librispeech, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    put(tmp_path / "job.yaml", b"input: LibriSpeech\nfeatures: {preset: whisper, cmvn: mean}")
+    settings = "--set ids=stem --set features.mel.bands=30 --set 'audio.speeds=[1, 1.1]' "
+    settings += "--set 'speaker_pattern=[0-9]-[0-9]' --preset lhotse-fbank --device cpu"
+    for output, start in {"a": "-i LibriSpeech", "b": "job.yaml"}.items():
+        assert command(f"submit {start} -o {output} {settings}").exit_code == 0
+        store = distmfcc.open(output)
+        assert (store.ids[1], store.speakers[0]) == ("103-1240-0000_sp1.1", "3-1")
+        assert_same_bits(
+            store[0], distmfcc.extract(speech(2000), 16_000, WITH_30_BANDS, device="cpu")
+        )
+
+
+def test_a_plan_needs_no_output(librispeech):
+    done = command(f"plan -i {librispeech}")
+    assert done.exit_code == 0
+    assert re.search(r"Columns:  speaker, text\nStore:    about [\d.]+ kB\n", done.output)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("submit data out.zarr", "Give each input its own --input and the store --output"),
+        ("submit data/wav.scp -o out", "is an input, not a job file"),
+        ("plan -i data", "With no job file, that is --set allow_commands=true"),
+        ("plan -i datta", "Did you mean 'data'?"),
+        ("plan -i $CORPUS/train", "Variables are not expanded"),
+        ("plan -i data --set ids", "write an option, = and its value"),
+        ("plan -i data --set audio.speeds=[[1]", "--set audio.speeds: write a list as"),
+        ("plan -i data --set cluster.worker=2", "Did you mean workers?"),
+    ],
+)
+def test_slips_on_the_command_line(tmp_path, monkeypatch, line, message):
+    monkeypatch.chdir(tmp_path)
+    put(tmp_path / "data/wav.scp", b"a sox a.wav -t wav - |\n")
+    done = command(line)
+    assert done.exit_code == 2
+    assert message in done.output

@@ -1,5 +1,7 @@
 """Choosing a device, with made-up drivers."""
 
+import sys
+
 import pytest
 
 from distmfcc import JobError
@@ -55,4 +57,5 @@ def test_a_job_says_how_to_use_the_gpu_that_it_sees(machine, tmp_path, capsys):
     write_corpus(tmp_path / "audio", 1)
     report, _ = run_job(tmp_path / "audio", tmp_path / "out", cluster={"device": "auto"})
     assert report.device == "cpu"
-    assert "H100 cannot be used without CuPy. To use it: pip install" in capsys.readouterr().err
+    install = f"{sys.executable} -m pip install"
+    assert f"H100 cannot be used without CuPy. To use it: {install}" in capsys.readouterr().err

@@ -71,6 +71,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 30}]\n"
 REFUSALS = [
     (BASE + "featurs: mfcc-12", "line 3: featurs: no such option. Did you mean features?"),
     (BASE + "audio:\n  sampel_rate: 1", "line 4: audio.sampel_rate: .*Did you mean sample_rate"),
+    (BASE + "preset: whisper", "line 3: preset: .*Did you mean features"),
+    (BASE + "features: {n_mels: 80}", "features.n_mels: .*Did you mean features.mel.bands"),
+    (BASE + "features: fbank", "Did you mean kaldi-fbank or lhotse-fbank"),
+    (BASE + "allow_failures:", "line 3: allow_failures: it has no value"),
     (BASE + "device: gpu", "line 3: device: .*under `cluster:`"),
     (BASE + "features: {bands: 20}", "features.bands: .*under `features: mel:`"),
     (BASE + "cluster: {device: cuda}", "line 3: cluster.device: .*'gpu' or 'cpu', not 'cuda'"),
@@ -126,6 +130,12 @@ REFUSALS = [
 def test_refusals_name_the_place_and_the_fix(tmp_path, text, message):
     with pytest.raises(JobError, match=r"job\.yaml.*" + message):
         load(tmp_path, text)
+
+
+def test_an_override_of_features_keeps_the_files_preset(tmp_path):
+    (tmp_path / "job.yaml").write_text(BASE + "features: lhotse-fbank")
+    job = Job.from_yaml(tmp_path / "job.yaml", features={"mel": {"bands": 64}})
+    assert (job.features.kind, job.features.mel.bands) == ("log-mel", 64)
 
 
 def test_every_problem_is_reported_at_once(tmp_path):

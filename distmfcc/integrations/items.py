@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from distmfcc.errors import JobError
 from distmfcc.integrations.sampling import whole_option
 from distmfcc.remote import Url
-from distmfcc.store.clip_list import two_meanings
+from distmfcc.store.clip_list import WHERE_TEXT_COMES_FROM, two_meanings
 from distmfcc.store.reader import Store
 
 SPEAKER_NUMBER = "speaker_number"
@@ -127,6 +127,8 @@ class ItemReader:
                 way_out = f"Choose among: {', '.join(dict.fromkeys(known)) or 'none'}."
                 if name in ("speaker", SPEAKER_NUMBER):
                     way_out += " Speakers come from a job's manifest or its `speaker_pattern`."
+                elif name == "text":
+                    way_out += f" {WHERE_TEXT_COMES_FROM}"
                 raise JobError(f"columns: {self.store.path} has no {name!r}. {way_out}")
 
     def _name_speakers(self, given: Iterable[str] | None) -> list[str]:

@@ -1,5 +1,7 @@
 """A store as a PyTorch Dataset, with a collate function and a batch sampler."""
 
+from distmfcc.importing import install_command
+
 try:
     from distmfcc.integrations.torch_dataset import StoreDataset, collate
     from distmfcc.integrations.torch_sampler import BucketSampler
@@ -7,7 +9,7 @@ except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        "distmfcc.integrations.torch needs PyTorch. Install it with: pip install 'distmfcc[torch]'",
+        f"distmfcc.integrations.torch needs PyTorch. Install it with: {install_command('torch')}",
         name="torch",
     ) from None
 

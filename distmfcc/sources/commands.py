@@ -103,4 +103,7 @@ def _reason(status: int, said: bytes) -> str:
     last_line = next((line for line in reversed(lines) if not _QUOTED.search(line)), "")
     last_line = re.sub(r"\w+://\S+", lambda url: shown(url[0]), last_line)
     outcome = f"ended with status {status}" if status else "printed no audio"
-    return f"its command {outcome}{f' ({last_line})' * bool(last_line)}. Try it in a shell"
+    way_out = "Try it in a shell"
+    if os.strerror(errno.ENOENT) in last_line:
+        way_out += ". Its relative paths start from the working folder"
+    return f"its command {outcome}{f' ({last_line})' * bool(last_line)}. {way_out}"

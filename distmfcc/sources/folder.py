@@ -7,7 +7,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +21,7 @@ MAX_DEPTH = 200
 
 WILDCARD = re.compile(r"[*?[]")
 _ANY_FOLDERS = "**"
+_NAMES_COMPARED = 1000
 
 
 class Siblings(NamedTuple):
@@ -48,8 +52,18 @@ def split_glob(location: Path) -> tuple[Path, tuple[str, ...]]:
             raise _unreadable(str(root), error) from error
         except OSError:
             pass
-        raise JobError(f"input: there is no file or folder {missing}. Check the path.")
+        raise JobError(f"input: there is no file or folder {missing}. {_way_out(missing)}")
     return root, pattern
+
+
+def _way_out(missing: Path) -> str:
+    if "$" in missing.name:
+        return "Variables are not expanded: write the path out, or let a shell do it in --input."
+    with suppress(OSError), os.scandir(missing.parent) as entries:
+        names = [entry.name for entry in islice(entries, _NAMES_COMPARED)]
+        if close := get_close_matches(missing.name, names, n=1, cutoff=0.8):
+            return f"Did you mean {close[0]!r}?"
+    return "Check the path."
 
 
 class Pattern:

@@ -189,7 +189,7 @@ class Search:
         )
         wanted = "audio" if self._format in ("auto", "folder") else f"{self._format} input"
         way_out = (
-            f"Give a manifest in it as the input, such as {self._manifest}"
+            f"Give a Kaldi directory or a manifest in it, such as {self._manifest}"
             if self._manifest
             else "Give a folder or a glob of audio files or archives, a Kaldi directory, or the "
             "manifest itself; for a folder of Lhotse's manifests, set `format: lhotse`"

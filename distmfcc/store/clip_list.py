@@ -15,6 +15,10 @@ Clip = SupportsIndex | str
 """A position or an id."""
 
 _OWN_COLUMNS = ("id", "length", "speaker", "source")
+WHERE_TEXT_COMES_FROM = (
+    "Text comes from a manifest or an archive as the job's input, or from LibriSpeech's "
+    "transcripts. If a manifest has another name for it, set `columns: {text: NAME}` in the job."
+)
 _OWNERS = ("store.", "input.")
 
 
@@ -30,6 +34,10 @@ class _TextColumns(Mapping[str, list[str]]):
         self._values: dict[str, list[str]] = {}
 
     def __getitem__(self, name: str) -> list[str]:
+        if name not in self._arrays:
+            hint = f" {WHERE_TEXT_COMES_FROM}" * (name == "text")
+            known = ", ".join(self._arrays) or "none"
+            raise KeyError(f"The input gave no column {name!r}. It gave: {known}.{hint}")
         if name not in self._values:
             self._values[name] = list(self._read(self._arrays[name]))
         return self._values[name]

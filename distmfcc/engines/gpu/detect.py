@@ -7,6 +7,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from distmfcc.errors import JobError
+from distmfcc.importing import install_command, pip_command
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34  # CUresult
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
@@ -55,11 +56,11 @@ def obstacle(driver: Driver, for_cluster: bool = False) -> str | None:
     if major < 12:
         return f"{name} has a driver for CUDA {major}. Upgrade it to one for CUDA 12 or 13."
     runs_13 = major >= 13 and all(gpu.capability >= _OLDEST_FOR_CUDA_13 for gpu in driver.gpus)
-    install = f"pip install 'distmfcc[cuda{13 if runs_13 else 12}]'"
+    install = install_command("cuda13" if runs_13 else "cuda12")
     if not runs_13 and installed_version("cupy-cuda13x"):
         return (
             f"{name} or its driver is too old for CuPy's CUDA 13 build. "
-            f"To use it: pip uninstall cupy-cuda13x && {install}"
+            f"To use it: {pip_command()} uninstall cupy-cuda13x && {install}"
         )
     for module, package in [("cupy", "CuPy")] + [("dask_cuda", "dask-cuda")] * for_cluster:
         if find_spec(module) is None:

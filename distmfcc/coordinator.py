@@ -18,8 +18,9 @@ from distmfcc.plan import Plan, divide, new_plan_id
 from distmfcc.profiling import Effort, Profile
 from distmfcc.report import Progress, Report, plural
 from distmfcc.sources.clips import Positions
-from distmfcc.store import layout, scrub
+from distmfcc.store import scrub
 from distmfcc.store.builder import StoreBuilder
+from distmfcc.store.contents import current_index
 from distmfcc.store.destination import Found, locked
 from distmfcc.store.index import Index
 from distmfcc.store.records import DoneRecord, earlier_records, record_path
@@ -63,7 +64,7 @@ def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], 
 def refresh_statistics(job: Job, line: Line) -> None:
     """Gathers them anew from all the rows of a finished store."""
     with locked(job.output) as check_lock:
-        builder, index = _builder_for(job, check_lock), Index.read(layout.current_index(job.output))
+        builder, index = _builder_for(job, check_lock), Index.read(current_index(job.output))
         _gather_statistics(job, index, builder, line)
         builder.commit(index)
 

@@ -20,6 +20,7 @@ from distmfcc.sources.entries import ReadOptions
 from distmfcc.sources.listing import Listing, OnProgress, list_clips
 from distmfcc.sources.naming import find_speakers, refuse_taken_ids
 from distmfcc.store import layout
+from distmfcc.store.contents import read_attributes
 from distmfcc.store.destination import Found, refusing
 from distmfcc.store.index import Index
 
@@ -53,7 +54,7 @@ class Order:
     def check_output_is_as_found(self) -> None:
         """Another job may have used it since this one was accepted. This one may have begun it."""
         with refusing(self.job.output):
-            now = layout.read_attributes(self.job.output)
+            now = read_attributes(self.job.output)
         locations = self.update.inputs[self.update.own_input].locations
         begun = {"options": self.job.stored_options(), "input": locations}
         is_begun = self.found is not Found.FINISHED and begun.items() <= (now or {}).items()

@@ -138,7 +138,7 @@ def _reporting_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        from distmfcc.store.opening import NotAStore
+        from distmfcc.store.contents import NotAStore
 
         _say(f"Error: {as_user_error(error)}")
         is_refusal = isinstance(error, JobError | NotAStore)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from distmfcc.remote import Url
 from distmfcc.report import plural
-from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
+from distmfcc.store.contents import current_index
 from distmfcc.store.destination import locked
 from distmfcc.store.index import Index
 from distmfcc.store.reader import Store
@@ -30,6 +30,6 @@ def tidy(path: str | os.PathLike[str] | Url) -> Tidied:
     output = Store(path).path
     with locked(output) as check_lock:
         store = Store(output)
-        index = Index.read(layout.current_index(output))
+        index = Index.read(current_index(output))
         builder = StoreBuilder(output, store.options, store.dims, check_lock)
         return Tidied(*builder.drop_earlier_states(index))

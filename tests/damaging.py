@@ -3,6 +3,7 @@
 import numpy as np
 
 from distmfcc.store import layout
+from distmfcc.store.contents import read_json
 from distmfcc.store.shards import NO_CHECKSUMS, write_shard
 
 
@@ -38,7 +39,7 @@ def zero_a_block(path, random):
 
 def _shard(path):
     """Its grid, its chunks as bytes, and its index."""
-    grid = layout.Grid.from_metadata(layout.read_json(path.parents[2] / "zarr.json"))
+    grid = layout.Grid.from_metadata(read_json(path.parents[2] / "zarr.json"))
     content, size = path.read_bytes(), grid.chunks_per_shard * 16 + 4
     return grid, content[:-size], np.frombuffer(content[-size:-4], "<i8").reshape(-1, 2).copy()
 

@@ -13,6 +13,7 @@ from distmfcc import JobError, StoreError
 from distmfcc.cli import app
 from distmfcc.store import encoding, layout, precision, statistics, writer
 from distmfcc.store.columns import Column
+from distmfcc.store.contents import stored_shards
 from distmfcc.store.rows import RowReader
 from distmfcc.tidying import tidy
 from tests.host.device import HostDevice, HostStream
@@ -84,7 +85,7 @@ def test_a_long_recording(audio, tmp_path, run_on, engine_place, monkeypatch):
         job = audio, tmp_path / dtype, {"batch_mib": 0.04, "threads": 2}
         _, store = run_on(engine_place, *job, features=features, store={"dtype": dtype})
         assert_is_encoded(store, exact)
-        assert len([*layout.stored_shards(store.path)]) == 2 + (dtype == "uint8")
+        assert len([*stored_shards(store.path)]) == 2 + (dtype == "uint8")
 
 
 @each_type
@@ -239,7 +240,7 @@ def test_overwriting_with_another_type(straddling, output):
         _, store = run_job(straddling, output, dtype, "overwrite")
         assert_same_bits(store["b.wav"], encoding.as_read(exact, dtype))
         assert zarr.open_group(output).attrs["format_version"] == 2 + (dtype != "float32")
-        shards = set(layout.stored_shards(output))
+        shards = set(stored_shards(output))
         assert used.isdisjoint(shards)
         if earlier:
             with pytest.raises(StoreError):

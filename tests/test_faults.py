@@ -14,6 +14,7 @@ import pytest
 
 import distmfcc
 from distmfcc.store import layout
+from distmfcc.store.contents import stored_shards
 from tests.faults.__main__ import play_all
 from tests.faults.corpus import Corpus
 from tests.faults.disks import MountRefused, SmallDisk
@@ -76,7 +77,7 @@ def test_litter_is_found(corpus, tmp_path):
     store = shutil.copytree(corpus.folder / "prune", tmp_path / "store")
     assert litter(store) == []
     (store / layout.WORK).mkdir()
-    shard = layout.shard_path(store, next(layout.stored_shards(store)))
+    shard = layout.shard_path(store, next(stored_shards(store)))
     shutil.copytree(shard.parent, layout.shard_path(store, 999).parent)
     assert litter(store) == ["work", "features/c/999/0"]
 

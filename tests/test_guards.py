@@ -9,7 +9,8 @@ import pytest
 
 import distmfcc
 from distmfcc import Job, JobError, StoreError
-from distmfcc.store import disk_lock, layout
+from distmfcc.store import disk_lock
+from distmfcc.store.contents import current_index, stored_shards
 from tests.support import (
     assert_holds,
     encode,
@@ -106,7 +107,7 @@ def test_a_clip_that_two_inputs_share_stays_the_firsts(tmp_path, output, first_i
     for rows in (b"path\nc.wav\na.wav\n", b"path\nc.wav\n"):
         _, store = run_job(put(tmp_path / "2.csv", rows), output, flags=["append", "prune"])
         assert (store.ids, store.columns["text"]) == (["a.wav", "b.wav", "c.wav"], ["A", "B", ""])
-    shutil.rmtree(layout.current_index(output) / "source_input")
+    shutil.rmtree(current_index(output) / "source_input")
     assert_refused("source_input.* is damaged", tmp_path / "2.csv", output, flags=["prune"])
     assert not distmfcc.verify(output).ok
 
@@ -150,7 +151,7 @@ def test_overwriting_deletes_only_the_store_and_shows_old_readers_nothing_new(au
     report, store = run_job(other, output, **options)
     assert (report.hours_computed, store.ids, store.dims) == (0, ["z.wav"], 23)
     assert sorted(os.listdir(output)) == ["features", "index-2", "notes.txt", "zarr.json"]
-    assert len(list(layout.stored_shards(output))) == 1
+    assert len(list(stored_shards(output))) == 1
     for read in (lambda: old[0], lambda: old.ids):
         with pytest.raises(StoreError):
             read()

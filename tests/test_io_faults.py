@@ -9,6 +9,7 @@ import pytest
 
 import distmfcc
 from distmfcc import RunCancelled, RunError, passing, worker
+from distmfcc.errors import JobError
 from distmfcc.routes import decoder_process
 from distmfcc.sources.archives import parquet_audio
 from distmfcc.store import disk, layout, writer
@@ -241,3 +242,16 @@ def test_closing_waits_for_no_stuck_thread_which_then_writes_nothing(tmp_path, m
         is_free.set()
     wait_for(lambda: not threads[0].is_alive())
     assert not calls
+
+
+@pytest.mark.parametrize("number", [errno.ESTALE, errno.EMFILE])
+def test_a_store_that_is_out_of_reach_is_not_called_damaged(audio, output, monkeypatch, number):
+    write_corpus(audio, 1)
+    run_job(audio, output)
+
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("distmfcc.store.disk.Disk.read", fail)
+    with pytest.raises(JobError, match=r"zarr\.json cannot be read"):
+        run_job(audio, output)

@@ -12,6 +12,8 @@ import pytest
 import distmfcc
 from distmfcc import RunError, StoreError
 from distmfcc.store import builder, layout
+from distmfcc.store.backend import backend_of
+from distmfcc.store.contents import stored_shards
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.statistics import _Totals
 from distmfcc.worker import Worker
@@ -56,7 +58,7 @@ def test_a_resumed_run_first_frees_the_room_of_unfinished_tasks(audio, output, m
     seen, run = [], Worker.run
 
     def look_and_run(*arguments):
-        seen.append([*layout.stored_shards(output), *output.glob("work/*")])
+        seen.append([*stored_shards(output), *output.glob("work/*")])
         return run(*arguments)
 
     monkeypatch.setattr(Worker, "run", look_and_run)
@@ -72,7 +74,7 @@ def test_a_commit_may_break_off_at_any_step(audio, output, monkeypatch, step, is
         run_job(audio, output)
         corpus["z.wav"] = speech(999)
         put(audio / "z.wav", encode(speech(999)))
-    owner = {"_sweep": builder.StoreBuilder, "remove_folder": type(layout.backend_of(output))}
+    owner = {"_sweep": builder.StoreBuilder, "remove_folder": type(backend_of(output))}
     commit = builder.StoreBuilder.commit
 
     def broken_commit(*arguments):

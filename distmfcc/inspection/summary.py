@@ -10,9 +10,10 @@ from distmfcc.inspection.sizes import file_sizes, sizes_of
 from distmfcc.options import FeatureOptions
 from distmfcc.presets import PRESETS
 from distmfcc.report import kinds_of, size_text
-from distmfcc.store import StorePath, layout
+from distmfcc.store import StorePath
 from distmfcc.store.backend import backend_of
-from distmfcc.store.opening import NotAStore, finished_attributes, place_of
+from distmfcc.store.contents import NotAStore, read_attributes
+from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.store.reader import Store
 from distmfcc.store.table import StoreLike, Table
 from distmfcc.validation import flattened
@@ -85,7 +86,7 @@ def _count_speakers(table: Table) -> int:
 
 
 def _explain_if_unfinished(store: StorePath) -> None:
-    attributes = layout.read_attributes(store)
+    attributes = read_attributes(store)
     if attributes is None or "index" in attributes:
         return
     of_input = f" of {', '.join(attributes['input'])}" if attributes.get("input") else ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from distmfcc.errors import RunError, StoreError
-from distmfcc.store import PARTIAL, StorePath, layout
+from distmfcc.store import PARTIAL, StorePath, contents, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.durable import write_errors, write_files, write_json
 from distmfcc.store.index import Index
@@ -45,7 +45,7 @@ class StoreBuilder:
             "library_version": __version__,
             "options": options,
         }
-        found = layout.read_attributes(store)
+        found = contents.read_attributes(store)
         self._number, self.basis = last_index_number(found), basis_of(options, found)
 
     def begin(self, locations: list[str]) -> None:
@@ -59,7 +59,7 @@ class StoreBuilder:
 
     def stored_shards(self) -> set[int]:
         with write_errors(self._store):
-            return set(layout.stored_shards(self._store))
+            return set(contents.stored_shards(self._store))
 
     def clear_leftovers(self, records: Collection[str], unused: set[int]) -> None:
         """Frees the room that earlier runs took in vain. Only these records stay."""
@@ -119,11 +119,11 @@ class StoreBuilder:
 
     def _rows_up_to(self, index: StorePath) -> int:
         """Where the rows of this index and all earlier ones end."""
-        if not layout.has_metadata(index):
+        if not contents.has_metadata(index):
             return 0
         with suppress(KeyError, StoreError):  # it is from before 0.5.0, or damaged
             return int(index_attributes(index)["rows"])
-        return int(layout.read_json(self._store / layout.FEATURES / layout.METADATA)["shape"][0])
+        return int(contents.read_json(self._store / layout.FEATURES / layout.METADATA)["shape"][0])
 
     def _first_shard_after(self, rows: int) -> int:
         return -(-rows // self.grid.shard_rows)

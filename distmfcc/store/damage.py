@@ -24,7 +24,13 @@ class Damage(StoreError):
         self.path, self.cause = path, cause
 
     def __str__(self) -> str:
-        return str(layout.damaged(self.path, self.cause))
+        way_out = (
+            "Restore it from a copy, or delete the store and make it again."
+            if self.path.name == layout.METADATA
+            else "`distmfcc verify STORE` names the damaged clips, and "
+            "`distmfcc submit JOB --repair` redoes them."
+        )
+        return f"{self.path} is damaged: {self.cause}. {way_out}"
 
     def within(self, store: StorePath) -> str:
         """In few words, for a list."""
@@ -38,7 +44,10 @@ def failure(path: StorePath, error: OSError) -> StoreError:
     if isinstance(error, PastTheEnd):
         return Damage(path, "it is cut short")
     if isinstance(path, Url):
-        return layout.unreadable(path, error)
+        return StoreError(
+            f"{path} cannot be read: {error.strerror}. "
+            "Check the URL, the credentials and the network."
+        )
     if error.errno in _BAD_MEDIUM:
         return Damage(path, f"the disk cannot read it ({error.strerror})")
     return StoreError(f"{path} cannot be read: {error.strerror}. Check its permissions and disk.")

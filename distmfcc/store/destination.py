@@ -12,6 +12,7 @@ from distmfcc.presets import PRESETS
 from distmfcc.store import LOCK, PARTIAL, StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column
+from distmfcc.store.contents import read_attributes, stored_shards
 from distmfcc.validation import flattened
 
 MARK_PREFIX = ".distmfcc-mark-"
@@ -116,7 +117,7 @@ def _attributes(output: StorePath) -> layout.Json | None:
         return None
     if not output.is_dir() if isinstance(output, Path) else backend.is_file(output):
         raise JobError(f"output: {output} exists and is not a folder. Choose another path.")
-    attributes = layout.read_attributes(output)
+    attributes = read_attributes(output)
     names = backend.names(output) if attributes is None else []
     if others := sorted(filter(_is_foreign, names)):
         raise JobError(
@@ -132,7 +133,7 @@ def _is_foreign(name: str) -> bool:
 
 def _is_empty(store: StorePath, attributes: layout.Json) -> bool:
     """A finished store whose shards have gone is damaged, not empty."""
-    if next(layout.stored_shards(store), None) is not None:
+    if next(stored_shards(store), None) is not None:
         return False
     return "index" not in attributes or not len(Column(store / attributes["index"] / "id"))
 

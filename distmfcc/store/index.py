@@ -14,6 +14,7 @@ from distmfcc.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column, encode_column, id_hashes
+from distmfcc.store.damage import failure
 from distmfcc.store.opening import index_attributes
 
 Columns = dict[str, Any]
@@ -76,7 +77,7 @@ class Index:
         try:
             names = {name for name in backend_of(folder).names(folder) if "." not in name}
         except OSError as error:
-            raise layout.unreadable(folder, error) from error
+            raise failure(folder, error) from error
         carried = attributes.get("columns", {})
         needed = {"id", *PLACE_COLUMNS, "failed_id", "failed_reason", *carried.values()}
         inputs = [Input(**each) for each in attributes.get("inputs", [])]

@@ -1,8 +1,6 @@
-"""The names, metadata and chunk encodings of a store. Readers and writers share them."""
+"""The names, metadata and chunk encodings of a store. Nothing here reads or writes."""
 
-import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
@@ -11,10 +9,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.errors import StoreError
-from distmfcc.remote import Url
 from distmfcc.store import StorePath, encoding
-from distmfcc.store.backend import backend_of
 
 FORMAT = "distmfcc"
 FORMAT_VERSION = 3
@@ -126,10 +121,6 @@ def shard_path(store: StorePath, shard: int) -> StorePath:
     return store / f"{SHARDS}/{shard}/{SHARD}"
 
 
-def stored_shards(store: StorePath) -> Iterator[int]:
-    return map(int, filter(str.isdecimal, backend_of(store).folders_with(store / SHARDS, SHARD)))
-
-
 def group_metadata(attributes: Json) -> Json:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
@@ -152,74 +143,6 @@ def chunk_shape(metadata: Json) -> list[int]:
 
 def checksum(data: bytes | NDArray[np.uint8]) -> bytes:
     return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
-
-
-def damaged(path: StorePath, cause: object) -> StoreError:
-    if path.name == METADATA:
-        return StoreError(
-            f"{path} is damaged: {cause}. Restore it from a copy, or delete the store and make "
-            "it again."
-        )
-    return StoreError(
-        f"{path} is damaged: {cause}. `distmfcc verify STORE` names the damaged clips, and "
-        "`distmfcc submit JOB --repair` redoes them."
-    )
-
-
-def unreadable(path: StorePath, error: OSError) -> StoreError:
-    if isinstance(path, Url) and not isinstance(error, FileNotFoundError):
-        return StoreError(
-            f"{path} cannot be read: {error.strerror}. "
-            "Check the URL, the credentials and the network."
-        )
-    if isinstance(error, PermissionError):
-        return StoreError(f"{path} cannot be read: {error.strerror}. Check its permissions.")
-    return damaged(path, error.strerror)
-
-
-def read_bytes(path: StorePath) -> bytes:
-    try:
-        return backend_of(path).read(path)
-    except OSError as error:
-        raise unreadable(path, error) from error
-
-
-def has_metadata(folder: StorePath) -> bool:
-    try:
-        return backend_of(folder).is_file(folder / METADATA)
-    except OSError as error:
-        if isinstance(folder, Url):
-            raise unreadable(folder, error) from error
-        raise
-
-
-def read_json(path: StorePath) -> Json:
-    try:
-        return dict(json.loads(read_bytes(path)))
-    except (ValueError, TypeError) as error:
-        raise damaged(path, "it is not a JSON object") from error
-
-
-def read_attributes(store: StorePath) -> Json | None:
-    """The attributes of the distmfcc store at this path, or None if it is anything else."""
-    if not has_metadata(store):
-        return None
-    attributes = read_json(store / METADATA).get("attributes")
-    if not isinstance(attributes, dict) or attributes.get("format") != FORMAT:
-        return None
-    if missing := {"format_version", "library_version", "options"} - set(attributes):
-        raise damaged(store / METADATA, f"it has no {min(missing)}")
-    if attributes["format_version"] > FORMAT_VERSION:
-        raise StoreError(
-            f"{store} has format {attributes['format_version']}, from distmfcc "
-            f"{attributes['library_version']}. Upgrade distmfcc to use it."
-        )
-    return attributes
-
-
-def current_index(store: StorePath) -> StorePath:
-    """Of a finished store."""
-    return store / str(read_json(store / METADATA)["attributes"]["index"])
 
 
 def index_number(name: str) -> int | None:

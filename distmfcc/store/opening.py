@@ -10,6 +10,7 @@ from distmfcc.locations import is_url
 from distmfcc.remote import Url
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
+from distmfcc.store.contents import NotAStore, has_metadata, read_attributes
 from distmfcc.store.damage import Damage, failure, making_sense_of, read_file
 
 PER_CLIP = ("clip", "hash_rank")
@@ -18,10 +19,6 @@ CMVN_COLUMNS = ("cmvn_group", "cmvn_shift", "cmvn_scale")
 """Those that reading needs."""
 
 _ARRAY_NAME = re.compile(r"[a-z0-9_]+")
-
-
-class NotAStore(StoreError):
-    """Or not a finished one, or one of a later format."""
 
 
 def place_of(path: str | os.PathLike[str] | Url) -> StorePath:
@@ -76,7 +73,7 @@ def has_column(index: StorePath, name: str) -> bool:
     try:
         is_there = backend_of(index).exists(index / name)
     except OSError:  # a forked process can read a bucket, but cannot list it
-        is_there = layout.has_metadata(index / name)
+        is_there = has_metadata(index / name)
     if not is_there:
         index_attributes(index)  # it may be the whole index that has gone
     return is_there
@@ -109,18 +106,10 @@ def _check_not_deleted(index: StorePath) -> None:
 
 
 def _attributes(store: StorePath) -> layout.Json | None:
-    path = store / layout.METADATA
     try:
-        return layout.read_attributes(store)
+        return read_attributes(store)
     except OSError as error:
-        raise failure(path, error) from error
-    except StoreError as error:
-        if isinstance(error.__cause__, OSError):
-            raise failure(path, error.__cause__) from error
-        with making_sense_of(path):
-            if json.loads(read_file(path))["attributes"]["format_version"] <= layout.FORMAT_VERSION:
-                raise ValueError from error
-        raise NotAStore(str(error)) from None
+        raise failure(store / layout.METADATA, error) from error
 
 
 def _may_exist(path: StorePath) -> bool:

@@ -15,6 +15,7 @@ from distmfcc.errors import StoreError
 from distmfcc.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
+from distmfcc.store.damage import Damage, read_file
 from distmfcc.store.durable import write_errors, write_files
 from distmfcc.store.index import Columns
 
@@ -50,13 +51,13 @@ class DoneRecord:
     @classmethod
     def read(cls, path: StorePath, with_entries: bool = False) -> "DoneRecord":
         try:
-            with np.load(io.BytesIO(layout.read_bytes(path)), allow_pickle=False) as arrays:
+            with np.load(io.BytesIO(read_file(path)), allow_pickle=False) as arrays:
                 (source, start, length, samples), sums = arrays["columns"], arrays["sums"]
                 reasons = json.loads(arrays["failures"].tobytes())
                 names = set(arrays) - set(_OWN_ARRAYS) if with_entries else ()
                 entries = {name: _unpacked(arrays[name]) for name in names}
         except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
-            raise layout.damaged(path, error) from error
+            raise Damage(path, str(error)) from error
         failures = {int(at): reason for at, reason in reasons.items()}
         return cls(source, start, length, samples, sums, failures, entries)
 

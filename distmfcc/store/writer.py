@@ -13,6 +13,7 @@ import numpy as np
 from distmfcc.passing import retried
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
+from distmfcc.store.contents import read_json
 from distmfcc.store.durable import write_errors
 from distmfcc.store.encoding import Stored
 from distmfcc.store.shards import NO_CHECKSUMS, Checksums, write_shard
@@ -49,7 +50,7 @@ class FeatureArray:
 
     def __init__(self, store: StorePath) -> None:
         self.store = store
-        metadata = layout.read_json(store / layout.FEATURES / layout.METADATA)
+        metadata = read_json(store / layout.FEATURES / layout.METADATA)
         self.grid = layout.Grid.from_metadata(metadata)
         with write_errors(store):
             self._leases = Leases(store)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 import distmfcc
 from distmfcc.store import PARTIAL, layout
 from distmfcc.store.columns import Column
+from distmfcc.store.contents import read_attributes, stored_shards
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.rows import RowReader
 
@@ -70,7 +71,7 @@ class Signs:
         return self._index() != self._first_index
 
     def _index(self):
-        return (layout.read_attributes(self.store) or {}).get("index")
+        return (read_attributes(self.store) or {}).get("index")
 
 
 def recorded_clips(signs):
@@ -92,7 +93,7 @@ def litter(store):
     grid, named = RowReader(store).grid, set()
     for index in store.glob(f"{layout.INDEX_PREFIX}*"):
         named |= grid.shards_of(*(Column(index / name).read_all() for name in ("start", "length")))
-    unnamed = [layout.shard_path(store, n) for n in layout.stored_shards(store) if n not in named]
+    unnamed = [layout.shard_path(store, n) for n in stored_shards(store) if n not in named]
     found = [*store.glob(layout.WORK), *unnamed, *store.rglob(f"*{PARTIAL}")]
     return [str(path.relative_to(store)) for path in found]
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.errors import StoreError
-from distmfcc.store import layout
+from distmfcc.store.contents import has_metadata
 from distmfcc.store.opening import place_of
 from distmfcc.store.reader import Store
 from distmfcc.store.table import POSITION, Block, Table
@@ -43,7 +43,7 @@ class Pins:
     def open(cls, path: str, stamp: str) -> "Pins":
         """That state while it lasts, and after that the current one."""
         state, place = stamp.partition(".")[0], place_of(path)
-        if layout.has_metadata(place / state):
+        if has_metadata(place / state):
             pins = cls(Table(Store(place, state)))
             if pins.stamp == stamp:
                 return pins

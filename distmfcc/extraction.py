@@ -31,7 +31,7 @@ Normaliser = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 _Model = TypeVar("_Model", bound=Options)
 
-_CAPACITY = Capacity(16 << 20)
+_CAPACITY = Capacity(32 << 20)
 _STREAMS = 2
 
 
@@ -140,7 +140,7 @@ class Extractor:
 
     @functools.cached_property
     def _for_host_arrays(self) -> HostArrays:
-        return HostArrays(self._engine_on(None), self._recipe, _CAPACITY)
+        return HostArrays(self._engine_on(None), self._recipe)
 
     def _compute_in_place(
         self, kind: Kind, arrays: list[Any], rate: int, seeds: list[int], with_sums: bool

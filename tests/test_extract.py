@@ -1,11 +1,15 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 
 from distmfcc import Extractor, JobError, extract, extraction, whisper_input
-from distmfcc.engines.base import Capacity
+from distmfcc.engines.base import Capacity, Want
+from distmfcc.engines.gpu import transfers
+from distmfcc.engines.host_arrays import HostArrays
 from tests import oracle
+from tests.bench import Bench
 from tests.support import RATE, as_float, assert_same_bits, speech
 
 
@@ -65,6 +69,23 @@ def test_a_list_gives_each_clip_the_bits_that_it_gives_alone(device, monkeypatch
                 actual, extract(clip, RATE, "mfcc-39", device, resample_to=resample_to)
             )
     assert extract([], RATE, device=device) == []
+
+
+def test_clips_cross_the_rounds_and_pieces_of_their_copies(engine_place, monkeypatch):
+    monkeypatch.setattr(transfers, "_ROUND_BYTES", 4096)
+    monkeypatch.setattr(transfers, "_PIECE_BYTES", 512)
+    bench = Bench.on(engine_place, {"kind": "log-mel"}, batch_bytes=60_000)
+    clips = [speech(5001), speech(0), as_float(speech(17_003)), speech(3), as_float(speech(900))]
+
+    def compute():
+        refuse = partial(extraction._refuse_bad_samples, clips, True)
+        return HostArrays(bench.engine, bench.recipe).compute(clips, RATE, [0] * 5, True, refuse)
+
+    for actual, expected in zip(compute(), bench.compute(clips, Want.ROWS_AND_SUMS), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    clips[2][-1] = np.nan
+    with pytest.raises(JobError, match="in clip 2, sample 17,002 is nan"):
+        compute()
 
 
 def test_an_extractor_resamples_and_can_be_pickled(device):

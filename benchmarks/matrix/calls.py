@@ -21,6 +21,7 @@ from tests.support import options_of
 Clips = list[NDArray[Any]]
 
 _SECONDS_TO_SPEND = 0.08
+_PINNED_SECONDS = 30
 _LIST = tuple(np.arange(1, 17, 0.25))
 
 
@@ -124,11 +125,13 @@ def _cpu_peers(cell: Cell, clips: Clips) -> Iterator[tuple[str, Callable[[], obj
 
 
 def _gpu_peers(cell: Cell, clips: list[Any]) -> Iterator[tuple[str, Callable[[], object]]]:
-    """From the host, its samples are pinned already."""
+    """From the host, a single short clip is pinned already, as in a server's own buffer."""
     import torch
 
     compute = torchaudio_features(cell.preset)
-    tensors = clips if cell.is_resident else [torch.from_numpy(c).pin_memory() for c in clips]
+    tensors = clips if cell.is_resident else [*map(torch.from_numpy, clips)]
+    if not cell.is_resident and sum(cell.seconds) <= _PINNED_SECONDS:
+        tensors = [each.pin_memory() for each in tensors]
 
     def run() -> None:
         there = [each.cuda(non_blocking=True) for each in tensors]

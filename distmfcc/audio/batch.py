@@ -52,14 +52,14 @@ def clip_table(arrays: Sequence[Any], rate: int, seeds: Sequence[int]) -> Clips:
 
 
 def back_to_back(
-    arrays: Sequence[NDArray[Any]], rate: int, seeds: Sequence[int], buffer: Any = None
+    arrays: Sequence[NDArray[Any]], rate: int, seeds: Sequence[int]
 ) -> tuple[NDArray[np.uint8], Clips]:
-    """A batch of such samples, in `buffer` if one is given. A single clip is not copied."""
+    """A batch of such samples. A single clip is not copied."""
     clips = clip_table(arrays, rate, seeds)
     if len(arrays) == 1:
         return arrays[0].view(np.uint8), clips
     size = clips["offset"][-1] + clips["size"][-1]
-    data = np.empty(size, np.uint8) if buffer is None else buffer[:size]
+    data = np.empty(size, np.uint8)
     for array, offset in zip(arrays, clips["offset"].tolist(), strict=True):
         data[offset : offset + array.nbytes] = array.view(np.uint8)
     return data, clips

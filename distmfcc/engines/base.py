@@ -65,9 +65,6 @@ class Engine(Protocol):
     `static_sums` and `finish`, which are told what they cannot see of the whole.
     """
 
-    def allocate(self, size: int) -> NDArray[np.uint8]:
-        """Bytes for a batch, in the memory that the engine reads fastest."""
-
     def pin(self, shared: NDArray[np.uint8]) -> None:
         """Makes a mapping that another process fills as quick to read."""
 

@@ -53,9 +53,6 @@ class CpuEngine:
         self._step_frames = max(1, _STEP_SAMPLES // max(recipe.fft_size, recipe.framing.hop))
         self._is_raw_final = not (recipe.clamp_range or recipe.cmvn_scope or recipe.deltas)
 
-    def allocate(self, size: int) -> NDArray[np.uint8]:
-        return np.empty(size, np.uint8)
-
     def pin(self, shared: NDArray[np.uint8]) -> None:
         """All memory is alike here."""
 

@@ -33,7 +33,7 @@ class GpuBatches:
 
     def buffer(self, name: str, size: int | np.int64) -> NDArray[np.uint8]:
         if (buffers := self._by_thread.get(thread := threading.get_ident())) is None:
-            buffers = Buffers(self.engine.allocate, self.setting.capacity.size)
+            buffers = Buffers(self.engine.device.allocate_pinned, self.setting.capacity.size)
             self._by_thread[thread] = buffers
         buffer: NDArray[np.uint8] = buffers.take(name, int(size))
         return buffer

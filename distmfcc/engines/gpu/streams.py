@@ -58,9 +58,6 @@ class GpuEngine:
             lane.reset(batch_bytes)
             self._idle_lanes.put(lane)
 
-    def allocate(self, size: int) -> NDArray[np.uint8]:
-        return self.device.allocate_pinned(size)
-
     def pin(self, shared: NDArray[np.uint8]) -> None:
         self.device.pin(shared)
 

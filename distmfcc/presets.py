@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, TypeAdapter
 
 from distmfcc.options import FeatureOptions
-from distmfcc.validation import did_you_mean, overlaid, with_plain_keys
+from distmfcc.validation import did_you_mean, flattened, overlaid, with_plain_keys
 
 DEFAULT_PRESET = "mfcc-12"
 
@@ -171,6 +171,20 @@ def find_preset(name: str) -> Preset:
     if preset is None:
         raise ValueError(f"there is no preset {name!r}. {did_you_mean(name, PRESETS)}")
     return preset
+
+
+def nearest_preset(features: Mapping[str, Any]) -> tuple[str, dict[str, dict[str, Any]]]:
+    """To options as JSON. And each that differs, with its value in the `store` and the `preset`."""
+    own = flattened(features)
+    differences = {
+        name: {
+            option: {"store": own.get(option), "preset": value}
+            for option, value in flattened(preset.options.model_dump(mode="json")).items()
+            if own.get(option) != value
+        }
+        for name, preset in PRESETS.items()
+    }
+    return min(differences.items(), key=lambda each: len(each[1]))
 
 
 def _expand(features: Any) -> Any:

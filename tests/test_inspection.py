@@ -11,8 +11,7 @@ import pytest
 import distmfcc
 from distmfcc import JobError
 from distmfcc.inspection.durations import Durations
-from distmfcc.inspection.summary import nearest_preset
-from distmfcc.presets import PRESETS
+from distmfcc.presets import PRESETS, nearest_preset
 from distmfcc.report import kinds_of
 from distmfcc.store.destination import locked
 from distmfcc.store.index import Failure
@@ -70,7 +69,8 @@ def test_differences_from_a_preset_and_earlier_states(audio, output):
 
 
 def test_each_preset_is_its_own_nearest():
-    assert all(nearest_preset(each.options) == (name, {}) for name, each in PRESETS.items())
+    for name, each in PRESETS.items():
+        assert nearest_preset(each.options.model_dump(mode="json")) == (name, {})
 
 
 def test_an_unfinished_store(audio, output, monkeypatch):

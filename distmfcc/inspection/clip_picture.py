@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from distmfcc.errors import JobError
 from distmfcc.inspection.drawing import COLOUR, ORDERS, Meaning, new_figure
-from distmfcc.inspection.summary import nearest_preset
+from distmfcc.presets import nearest_preset
 from distmfcc.report import plural
 from distmfcc.store.table import Table
 
@@ -74,7 +74,7 @@ def _averaged(table: Table, position: int, first: int, stop: int, step: int) -> 
 
 
 def _notes(table: Table, about: dict[str, Any], step: int) -> list[str]:
-    preset, differences = nearest_preset(table.features)
+    preset, differences = nearest_preset(table.features.model_dump(mode="json"))
     facts = [
         f"{about['seconds']:,.2f} s",
         f"{plural(about['frames'], 'frame')} of {table.store.dims} dims",

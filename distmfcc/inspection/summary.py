@@ -1,14 +1,11 @@
 """`distmfcc info`: what a store holds, from its index alone."""
 
-from typing import Any
-
 import numpy as np
 
 from distmfcc.inspection.durations import Durations
 from distmfcc.inspection.result import Info
 from distmfcc.inspection.sizes import file_sizes, sizes_of
-from distmfcc.options import FeatureOptions
-from distmfcc.presets import PRESETS
+from distmfcc.presets import nearest_preset
 from distmfcc.report import kinds_of, size_text
 from distmfcc.store import StorePath
 from distmfcc.store.backend import backend_of
@@ -16,7 +13,6 @@ from distmfcc.store.contents import NotAStore, read_attributes
 from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.store.reader import Store
 from distmfcc.store.table import StoreLike, Table
-from distmfcc.validation import flattened
 
 
 def info(store: StoreLike) -> Info:
@@ -36,7 +32,7 @@ def info(store: StoreLike) -> Info:
         frames += int(block["length"].sum())
         with_frames += int(np.count_nonzero(block["length"]))
     attributes, sizes = finished_attributes(store.path), sizes_of(store.path, table.index)
-    preset, differences = nearest_preset(table.features)
+    preset, differences = nearest_preset(table.features.model_dump(mode="json"))
     return Info(
         store=str(store.path),
         state=store.state,
@@ -62,20 +58,6 @@ def info(store: StoreLike) -> Info:
         durations=Durations.of(samples, rate) if len(samples) else None,
         failures=kinds_of(store.failures.items()),
     )
-
-
-def nearest_preset(features: FeatureOptions) -> tuple[str, dict[str, dict[str, Any]]]:
-    """And each option that differs, with its value in the `store` and in the `preset`."""
-    own = flattened(features.model_dump(mode="json"))
-    differences = {
-        name: {
-            option: {"store": own[option], "preset": value}
-            for option, value in flattened(preset.options.model_dump(mode="json")).items()
-            if own[option] != value
-        }
-        for name, preset in PRESETS.items()
-    }
-    return min(differences.items(), key=lambda each: len(each[1]))
 
 
 def _count_speakers(table: Table) -> int:

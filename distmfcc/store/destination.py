@@ -8,7 +8,7 @@ from pathlib import Path
 
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.options import FeatureOptions
-from distmfcc.presets import PRESETS
+from distmfcc.presets import nearest_preset
 from distmfcc.store import LOCK, PARTIAL, StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column
@@ -166,8 +166,6 @@ def _changed_options(stored: layout.Json, wanted: layout.Json) -> str:
 
 
 def _preset_in(options: layout.Json) -> str | None:
-    for name, preset in PRESETS.items():
-        own = flattened({"features": preset.options.model_dump(mode="json")})
-        if own.items() <= options.items():
-            return f"the preset {name}"
-    return None
+    features = {name.removeprefix("features."): value for name, value in options.items()}
+    preset, differences = nearest_preset(features)
+    return None if differences else f"the preset {preset}"

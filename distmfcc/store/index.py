@@ -21,6 +21,8 @@ Columns = dict[str, Any]
 """Arrays, or `Packed` strings, of one length."""
 
 PLACE_COLUMNS = ("start", "length", "samples")
+BASIC_COLUMNS = ("id", *PLACE_COLUMNS, "failed_id", "failed_reason")
+"""Every index has them."""
 
 _PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _OWN_NAMES = re.compile(
@@ -79,10 +81,8 @@ class Index:
         except OSError as error:
             raise failure(folder, error) from error
         carried = attributes.get("columns", {})
-        needed = {"id", *PLACE_COLUMNS, "failed_id", "failed_reason", *carried.values()}
         inputs = [Input(**each) for each in attributes.get("inputs", [])]
-        needed |= {"source_input"} if len(inputs) > 1 else set()
-        for name in sorted(names | needed):
+        for name in sorted({*names, *BASIC_COLUMNS, *promised_columns(attributes)}):
             column = Column(folder / name)
             values = values_of(name, column) if values_of else column.read_all()
             groups[column.dimension][name] = Packed.of(values) if values.dtype.hasobject else values
@@ -154,6 +154,12 @@ class Index:
             for name, values in columns.items():
                 for path, content in encode_column(values, dimension):
                     yield f"{name}/{path}", content
+
+
+def promised_columns(attributes: layout.Json) -> set[str]:
+    """The further columns of clips that an index with these attributes must have."""
+    carried = set(attributes.get("columns", {}).values())
+    return carried | {"source_input"} if len(attributes.get("inputs", ())) > 1 else carried
 
 
 def _failures(columns: Columns) -> dict[str, Failure]:

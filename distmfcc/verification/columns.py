@@ -10,9 +10,10 @@ from distmfcc.packed import Packed, PackedBuilder
 from distmfcc.store import StorePath, layout
 from distmfcc.store.columns import Column
 from distmfcc.store.damage import Damage
+from distmfcc.store.index import BASIC_COLUMNS
 from distmfcc.store.opening import PER_CLIP, column_names
 
-ALWAYS = ("id", "start", "length", "samples", "hash", "hash_position", "failed_id", "failed_reason")
+ALWAYS = (*BASIC_COLUMNS, "hash", "hash_position")
 
 _KINDS = {
     "id": ("clip", "string"),

@@ -17,7 +17,7 @@ from distmfcc.sources.naming import has_variants
 from distmfcc.store import StorePath, layout
 from distmfcc.store.columns import id_hashes
 from distmfcc.store.damage import Damage, making_sense_of, read_file
-from distmfcc.store.index import Input
+from distmfcc.store.index import Input, promised_columns
 from distmfcc.store.opening import CMVN_COLUMNS, index_attributes, is_normalised_on_reading
 from distmfcc.store.rows import read_grid
 from distmfcc.verification.columns import CheckedColumns
@@ -80,8 +80,7 @@ class CheckedIndex:
     def _check_group(self, rows: int) -> int:
         """Returns where it says that its rows end. An update deletes the shards past that."""
         attributes = index_attributes(self.folder)
-        self._required |= set(attributes.get("columns", {}).values())
-        self._required |= {"source_input"} if len(attributes.get("inputs", ())) > 1 else set()
+        self._required |= promised_columns(attributes)
         self._required |= {"mean", "variance"} if "statistics_frames" in attributes else set()
         with making_sense_of(self.folder / layout.METADATA):
             _check_is_group(self.folder / layout.METADATA)

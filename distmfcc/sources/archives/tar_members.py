@@ -136,7 +136,7 @@ def _refuse_compressed(file: BinaryIO, origin: str) -> None:
         if re.match(signature, head):
             raise JobError(
                 f"input: {origin} is compressed with {tool}, so its clips cannot be read where "
-                f"they lie. Run `{tool} -d` on it, and give the plain tar."
+                f"they lie. Unpack a corpus and give its folder, or run `{tool} -d` on a shard."
             )
 
 

@@ -205,7 +205,7 @@ def test_a_bad_sector_is_damage_and_a_permission_is_not(store, copy, monkeypatch
     read = os.preadv
 
     def fail_at_byte_5000(file, buffers, offset):
-        if offset <= 5000 < offset + sum(buffer.nbytes for buffer in buffers):
+        if offset <= 5000 < offset + sum(memoryview(each).nbytes for each in buffers):
             raise OSError(code, os.strerror(code))
         return read(file, buffers, offset)
 

@@ -144,6 +144,35 @@ def test_a_crop_reads_only_its_chunks(store, dtype, monkeypatch):
 
 
 @every_type
+def test_a_clip_is_read_again_without_the_rest_of_its_chunks(store, expected, dtype, monkeypatch):
+    sizes, read = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *call: sizes.append(read(*call)) or sizes[-1])
+    assert_same_bits(store[3], expected[3])
+    assert_same_bits(store[3], expected[3])
+    assert_batch(store.batch([3]), [expected[3]])
+    own_bytes = DIMS * {"float32": 4, "float16": 2, "uint8": 1 + encoding.SCALING_ROWS}[dtype]
+    assert sizes == [1284, own_bytes, own_bytes]
+
+
+@every_type
+def test_a_clip_that_is_read_again_is_still_checked_from_end_to_end(copy, expected, dtype):
+    store = distmfcc.open(copy)
+    grid, position = store._features.grid, 4
+    start = store._index.entries("start")[position]
+    assert_same_bits(store[position], expected[position])
+    assert store._features._seals[position]
+    for row in range(start - grid.lead_rows, start + len(expected[position])):
+        shard, within = divmod(row, grid.shard_rows)
+        first = within * grid.row_bytes + within // grid.chunk_rows * layout.CHECKSUM_BYTES
+        for at in (first, first + grid.row_bytes - 1):
+            flip_a_bit(layout.shard_path(copy, shard), at)
+            with pytest.raises(StoreError, match="a checksum does not match"):
+                store[position]
+            flip_a_bit(layout.shard_path(copy, shard), at)
+    assert_same_bits(store[position], expected[position])
+
+
+@every_type
 def test_batches(store, expected):
     wanted = [9, 1, 2, 9, 30]
     parts = [expected[position] for position in wanted]

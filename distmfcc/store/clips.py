@@ -1,5 +1,6 @@
 """What an index says of each clip, read only as far as it is asked for."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -170,11 +171,11 @@ def _first_rank(hashes: Entries, wanted: int) -> int:
         guesses += 1
         guess = min(max(guess, low), high - 1) if guesses <= _GUESSES else (low + high) // 2
         first, block = hashes.around(guess)
-        block = block[: count - first]
-        below = int(block.searchsorted(np.uint32(wanted)))
-        if below == len(block):
+        size = min(len(block), count - first)
+        below = bisect_left(block.data, wanted, 0, size)
+        if below == size:
             low = first + below
-            guess = low + ((wanted - block.item(-1)) * count >> 32)
+            guess = low + ((wanted - block.item(size - 1)) * count >> 32)
         elif below:
             return first + below
         else:

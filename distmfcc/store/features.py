@@ -14,6 +14,8 @@ from distmfcc.store.opening import CMVN_COLUMNS, is_normalised_on_reading
 from distmfcc.store.read_ahead import ReadAhead
 from distmfcc.store.rows import RowReader
 
+_MOST_SEALS = 1 << 20
+
 
 class Batch(NamedTuple):
     features: NDArray[np.float32]
@@ -29,6 +31,8 @@ class FeatureReader:
         self.grid, self._rows, self._index = rows.grid, rows, index
         self._starts, self._lengths = index.entries("start"), index.entries("length")
         self._ahead = ReadAhead(index.folder.parent, self.grid)
+        self._seals = np.zeros(min(index.count, _MOST_SEALS), np.uint64).data
+        """Of the clips that have been read whole, by position."""
         self.has_cmvn = is_normalised_on_reading(index.folder, options)
         if self.has_cmvn:
             self._groups, self._shifts, self._scales = map(index.entries, CMVN_COLUMNS)
@@ -37,11 +41,9 @@ class FeatureReader:
                 raise Damage(index.folder, "`cmvn_shift` and `cmvn_scale` differ in shape")
 
     def read(self, position: int, frames: slice) -> Rows:
-        skip, stop, _ = frames.indices(self._lengths[position])
+        skip, stop, _ = frames.indices(length := self._lengths[position])
         out = np.empty((stop - skip if stop > skip else 0, self.grid.dims), np.float32)
-        self._rows.read_into(out, self._starts[position], skip)
-        if self.has_cmvn:
-            self._normalise(out, position)
+        self._read_into(out, position, self._starts[position], length, skip)
         self._index.watch.check()
         return out
 
@@ -55,9 +57,7 @@ class FeatureReader:
 
         def read(clip: int) -> None:
             rows = features[clip, : counts[clip]]
-            self._rows.read_into(rows, starts[clip], frames[clip].start)
-            if self.has_cmvn:
-                self._normalise(rows, positions[clip])
+            self._read_into(rows, positions[clip], starts[clip], lengths[clip], frames[clip].start)
             features[clip, counts[clip] :] = pad
 
         by_place = sorted(range(len(positions)), key=starts.__getitem__)
@@ -68,7 +68,13 @@ class FeatureReader:
         self._index.watch.check()
         return Batch(features, np.array(counts, np.int64))
 
-    def _normalise(self, rows: Rows, position: int) -> None:
-        group = self._groups[position]
-        rows -= self._shifts[group]
-        rows *= self._scales[group]
+    def _read_into(self, out: Rows, position: int, start: int, length: int, skip: int) -> None:
+        seals = self._seals
+        if len(out) == length and position < len(seals):
+            seals[position] = self._rows.read_into(out, start, 0, seals[position])
+        else:
+            self._rows.read_into(out, start, skip)
+        if self.has_cmvn:
+            group = self._groups[position]
+            out -= self._shifts[group]
+            out *= self._scales[group]

@@ -4,6 +4,7 @@ import json
 from array import array
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from distmfcc.remote.failures import PastTheEnd, ServiceError
 from distmfcc.store import StorePath, encoding, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, checked, failure, making_sense_of, read_file
-from distmfcc.store.scatter import scatter
+from distmfcc.store.scatter import NO_SEAL, Seal, scatter
 from distmfcc.store.turns import Turns
 from distmfcc.store.widening import widen
 
@@ -131,43 +132,53 @@ class RowReader:
         self.read_into(out, start, skip)
         return out
 
-    def read_into(self, out: encoding.Rows, start: int, skip: int) -> None:
-        """`out` is C-contiguous."""
+    def read_into(self, out: encoding.Rows, start: int, skip: int, seal: Seal = NO_SEAL) -> Seal:
+        """`out` is C-contiguous. `seal` is what a read of the very same rows returned."""
         grid, count = self.grid, len(out)
         if grid.dtype == "float32" or not count:
-            self._fill(out, start + skip)
-        elif not (lead := grid.lead_rows):
-            widen(self.read_stored(start + skip, count), out)
+            return self._fill(out, start + skip, seal)
+        lead = grid.lead_rows
+        if lead and (start + skip) // grid.chunk_rows - start // grid.chunk_rows <= 1:
+            both = np.empty((lead + skip + count, grid.dims), grid.value_type)  # no chunk between
+            seal = self._fill(both, start - lead, seal)
+            encoding.decode(both[lead + skip :], encoding.scaling_in(both[:lead]), out)
+            return seal
+        stored = np.empty(out.shape, grid.value_type)
+        seal = self._fill(stored, start + skip, seal)
+        if lead:
+            encoding.decode(stored, encoding.scaling_in(self.read_stored(start - lead, lead)), out)
         else:
-            if (start + skip) // grid.chunk_rows - start // grid.chunk_rows > 1:
-                before, stored = (
-                    self.read_stored(start - lead, lead),
-                    self.read_stored(start + skip, count),
-                )
-            else:  # no chunk lies between
-                both = self.read_stored(start - lead, lead + skip + count)
-                before, stored = both[:lead], both[lead + skip :]
-            encoding.decode(stored, encoding.scaling_in(before), out)
+            widen(stored, out)
+        return seal
 
     def read_stored(self, row: int, count: int) -> encoding.Stored:
         out = np.empty((count, self.grid.dims), self.grid.value_type)
-        self._fill(out, row)
+        self._fill(out, row, NO_SEAL)
         return out
 
-    def _fill(self, out: encoding.Stored, row: int) -> None:
-        grid, done, count = self.grid, 0, len(out)
-        while done < count:
-            number, first = divmod(row + done, grid.shard_rows)
-            part = out[done : done + grid.shard_rows - first]
-            done += len(part)
+    def _fill(self, out: encoding.Stored, row: int, seal: Seal) -> Seal:
+        """Only rows that lie in one shard get a seal."""
+        grid, count = self.grid, len(out)
+        number, first = divmod(row, grid.shard_rows)
+        if first + count > grid.shard_rows:
+            edges = [0, *range(grid.shard_rows - first, count, grid.shard_rows), count]
+            for start, stop in pairwise(edges):
+                self._fill(out[start:stop], row + start, NO_SEAL)
+        elif count:
             chunks = self._known_chunks(number)
             shard = None if chunks else self._open(number)
-            if not (
+            if (
                 self._folder
-                and first + len(part) <= (chunks or self._known_chunks(number)) * grid.chunk_rows
-                and scatter(f"{self._folder}/{number}/{layout.SHARD}", grid, part, first)
+                and first + count <= (chunks or self._known_chunks(number)) * grid.chunk_rows
+                and (
+                    seal := scatter(
+                        f"{self._folder}/{number}/{layout.SHARD}", grid, out, first, seal
+                    )
+                )
             ):
-                (shard or ShardReader(self._store, grid, number, chunks)).read(part, first)
+                return seal
+            (shard or ShardReader(self._store, grid, number, chunks)).read(out, first)
+        return NO_SEAL
 
     def _known_chunks(self, number: int) -> int:
         page = self._chunks_in_order.get(number // _SHARDS_PER_PAGE)

@@ -38,7 +38,7 @@ def clip_id(position: int) -> str:
 
 
 def write_store(path: Path, clips: Clips, dtype: str = "float32") -> distmfcc.Store:
-    builder = _begin(path, dtype)
+    builder = _begin(path, dtype, next(iter(clips.values())).shape[1])
     writer = RowWriter(FeatureArray(path))
     places = [writer.add(encoding.encode_clip(rows, dtype)) for rows in clips.values()]
     writer.finish()
@@ -49,7 +49,7 @@ def write_store(path: Path, clips: Clips, dtype: str = "float32") -> distmfcc.St
 
 def write_large_store(path: Path, clips: Clips, count: int) -> None:
     """With a whole index and speaker CMVN. Its shards would take terabytes, so all are one."""
-    builder = _begin(path, "float32", cmvn="mean-variance", cmvn_scope="speaker")
+    builder = _begin(path, "float32", 80, cmvn="mean-variance", cmvn_scope="speaker")
     grid, random = builder.grid, np.random.default_rng(0)
     rows = np.concatenate(list(clips.values())[:100])
     FeatureArray(path).put(np.resize(rows, (grid.shard_rows, grid.dims)))
@@ -84,11 +84,11 @@ def _lengths(random: np.random.Generator, count: int) -> NDArray[np.int64]:
     return (clip_lengths(random, count) * FRAMES_PER_SECOND).astype(np.int64)
 
 
-def _begin(path: Path, dtype: str, **features: Any) -> StoreBuilder:
+def _begin(path: Path, dtype: str, dims: int, **features: Any) -> StoreBuilder:
     job = distmfcc.Job(input=path.parent, output=path, features={"preset": _PRESET, **features})
     path.mkdir(parents=True)
     builder = StoreBuilder(
-        path, job.stored_options() | {"store": {"dtype": dtype}}, 80, lambda: None
+        path, job.stored_options() | {"store": {"dtype": dtype}}, dims, lambda: None
     )
     builder.begin([])
     return builder

@@ -13,7 +13,7 @@ import typer
 
 from distmfcc import store_commands
 from distmfcc.errors import JobError, as_user_error
-from distmfcc.importing import without_collections
+from distmfcc.importing import run_as_own_program, without_collections
 from distmfcc.statuses import INTERRUPTED, REFUSED, STOPPED_EARLY, TOO_MANY_FAILURES
 from distmfcc.version import __version__
 
@@ -210,6 +210,7 @@ def main() -> None:
         _signals.append(number)
         raise KeyboardInterrupt
 
+    run_as_own_program()
     try:
         signal.signal(signal.SIGTERM, interrupt)  # a batch system's Ctrl-C
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:

@@ -10,6 +10,10 @@ import numba
 from numba import types
 
 from distmfcc.errors import JobError
+from distmfcc.importing import doing_without
+
+with doing_without("scipy.linalg"):  # or Numba's first call loads much of SciPy
+    import numba.np.arraymath
 
 _ADDRESS, _INT, _SIZE = types.uintp, types.intc, types.intp
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import zipfile
 from contextlib import suppress
 
@@ -182,3 +183,18 @@ def test_presets_are_listed_and_print_as_a_job_that_means_the_same(tmp_path):
     refused = run_cli("presets", "wisper")
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "Did you mean whisper?" in refused.stderr
+
+
+def test_our_own_programs_leave_out_optional_libraries_that_are_slow_to_load(tmp_path):
+    put(tmp_path / "ml_dtypes.py", b"")
+    script = """
+        import importlib.util, sys
+        from distmfcc.importing import run_as_own_program
+        assert importlib.util.find_spec("ml_dtypes")
+        run_as_own_program()
+        import distmfcc.sources.statx
+        assert not importlib.util.find_spec("ml_dtypes") and "scipy.linalg" not in sys.modules
+        import scipy.linalg
+    """
+    done = run_python("-c", textwrap.dedent(script), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr

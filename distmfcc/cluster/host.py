@@ -25,7 +25,7 @@ from typing import Any, BinaryIO
 from distmfcc.cluster import nursery
 from distmfcc.errors import JobError, as_user_error
 from distmfcc.family import SCRATCH_VARIABLE, end_own_family
-from distmfcc.importing import without_collections
+from distmfcc.importing import run_as_own_program, without_collections
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.3
@@ -123,4 +123,5 @@ def _in_background(work: Callable[[], object]) -> None:
 
 
 if __name__ == "__main__":
+    run_as_own_program()
     _Host(int(sys.argv[1])).serve(sys.argv[2], sys.argv[3] if sys.argv[3:] else None)

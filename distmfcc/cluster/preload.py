@@ -8,13 +8,15 @@ from contextlib import suppress
 
 from distmfcc.cluster.nursery import DEVICE_VARIABLE
 from distmfcc.forks import DECODERS
-from distmfcc.importing import without_collections
+from distmfcc.importing import run_as_own_program, without_collections
 
 _COMMON = ["distmfcc.cluster.remote", "distmfcc.cluster.tls", "distmfcc.worker"]
 _FOR_DEVICE = {
     "cpu": ["distmfcc.engines.cpu"],
     "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],
 }
+
+run_as_own_program()
 
 # Dask would take it for a retirement, and start no new worker. The host stops them all in order.
 signal.signal(signal.SIGINT, signal.SIG_IGN)

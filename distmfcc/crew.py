@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Protocol
 
+from distmfcc.engines.gpu.detect import create_context
 from distmfcc.errors import RunCancelled
 from distmfcc.order import Order
 from distmfcc.plan import Task
@@ -75,6 +76,8 @@ class InProcessCrew:
         self._pools = Pools.start(self._share, order.job.cluster, order.device)
         self._task_threads = ThreadPool(TASKS_IN_FLIGHT[order.device])
         self._closer = ThreadPool(1)
+        if order.device == "gpu":  # while Python imports the engine
+            self._task_threads.apply_async(create_context)
 
     def start(self, line: Line) -> Ready:
         from distmfcc.worker import Worker

@@ -33,7 +33,7 @@ class HostProcess:
 
     def __init__(self, options: ClusterOptions, device: str, line: Line) -> None:
         """The cluster starts now, and waits for `carry_out` or `dismiss`."""
-        self._line = line
+        self.device, self._line = device, line
         self._is_local = options.scheduler is None
         self._orders: SimpleQueue[Order | None] = SimpleQueue()
         self._has_spoken, self._has_begun, self._has_ended = Event(), Event(), Event()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distmfcc.engines.gpu.detect import choose_device, find_driver
+from distmfcc.engines.gpu.detect import choose_device, find_driver, likely_device
 from distmfcc.errors import JobError
 from distmfcc.growth import Update
 from distmfcc.guards import Flags
@@ -26,6 +26,9 @@ from distmfcc.store.index import Index
 
 SMALL_JOB_BYTES = 256 << 20
 """Below this, about four hours of FLAC, starting a cluster costs more than it saves."""
+
+_GPU_LEAD = 64  # one GPU is through 16 GiB by the time that a cluster is up
+_LIKELY_FILE_BYTES = {"cpu": FILE_COST_BYTES, "gpu": 256 << 10}
 
 
 @dataclass(frozen=True)
@@ -97,29 +100,37 @@ def accept(
     flags: Flags = Flags(),  # noqa: B008
     say: Callable[[str], None] = lambda text: None,
 ) -> Order:
-    """`on_large` gets the device as soon as the listing shows that the job needs a cluster."""
+    """`on_large` gets the device as soon as the listing shows that the job needs a cluster.
+
+    That is a guess, so that the cluster need not wait for the driver. The order has the truth.
+    """
     submitted_at = time.time()
     cluster = job.cluster
-    joins = check_cluster(job, has_client)  # before a listing that may take minutes
-
-    is_known_large = False
+    joins = check_cluster(job, has_client)
+    likely = "cpu" if joins else likely_device(cluster.device)
+    if likely == "cpu":
+        check_device(job, joins)  # before a listing that may take minutes
+    is_known_large = has_cluster = False
 
     def on_progress(entries: int, size: int) -> None:
-        nonlocal is_known_large
-        if entries * FILE_COST_BYTES + size >= SMALL_JOB_BYTES and not is_known_large:
+        nonlocal is_known_large, has_cluster
+        if not (is_known_large or _is_small(entries * _LIKELY_FILE_BYTES[likely] + size, likely)):
             is_known_large = True
-            if check_output(job, flags)[0] is not Found.FINISHED:
-                on_large(_settle_device(job, joins, in_process=False)[0])
+            if has_cluster := check_output(job, flags)[0] is not Found.FINISHED:
+                on_large(cluster.device if joins else likely)
+            _settle_device(job, joins, in_process=not has_cluster)
 
     listing = list_input(job, on_progress)
     clips, speakers = listing.clips, check_names(job, listing.clips)
     holdings = examine(job, flags, clips, speakers, say)
     files = clips.files.with_only(np.flatnonzero(holdings.update.is_due[clips.positions]))
 
-    is_small = costs(files).sum() < SMALL_JOB_BYTES
-    wants_cluster = joins or cluster.workers or cluster.dashboard
-    in_process = bool(is_small and not wants_cluster) or not len(files)
-    device, unused_gpu = _settle_device(job, joins, in_process) if len(files) else ("cpu", None)
+    in_process, device, unused_gpu = True, "cpu", None
+    if len(files):
+        device, unused_gpu = _settle_device(job, joins, in_process=True)
+        wants_cluster = has_cluster or joins or cluster.workers or cluster.dashboard
+        if wants_cluster or not _is_small(int(costs(files).sum()), device):
+            in_process, (device, unused_gpu) = False, _settle_device(job, joins, in_process=False)
     return Order(
         job=job,
         listing=listing,
@@ -159,6 +170,10 @@ def check_names(job: Job, clips: Clips) -> Packed | None:
     return speakers
 
 
+def _is_small(cost: int, device: str) -> bool:
+    return cost < SMALL_JOB_BYTES * (_GPU_LEAD if device == "gpu" else 1)
+
+
 def _settle_device(job: Job, joins: bool, in_process: bool) -> tuple[str, str | None]:
     cluster = job.cluster
     if joins:
@@ -183,6 +198,9 @@ def check_cluster(job: Job, has_client: bool) -> bool:
                 f"cluster.{option}: this is for a cluster that the job starts, but it joins a "
                 "running one. Leave it out."
             )
+    return joins
+
+
+def check_device(job: Job, joins: bool) -> None:
     if job.cluster.device == "gpu" and not joins:
         choose_device("gpu")
-    return joins

@@ -14,7 +14,7 @@ from distmfcc.growth import Update
 from distmfcc.guards import Flags
 from distmfcc.holdings import examine
 from distmfcc.job import Job, check_is_job
-from distmfcc.order import check_cluster, check_names, list_input
+from distmfcc.order import check_cluster, check_device, check_names, list_input
 from distmfcc.report import hours_text, plural, printable, size_text, unread_note
 from distmfcc.sources.entries import Access
 from distmfcc.sources.listing import Listing
@@ -180,7 +180,7 @@ def _check(job: Job, flags: Flags, listing: Listing) -> tuple[list[str], Update 
         holdings = examine(job, flags, listing.clips, check_names(job, listing.clips))
         update = holdings.update if holdings.found is Found.FINISHED else None
     with noting_refusal():
-        check_cluster(job, has_client=False)
+        check_device(job, check_cluster(job, has_client=False))
     return reasons, update
 
 

@@ -126,6 +126,8 @@ def submit(
     hosts: list[HostProcess] = []
 
     def start_host(device: str) -> None:
+        if hosts and hosts[0].device != device:
+            hosts.pop().dismiss()
         if client is None and not hosts:
             hosts.append(HostProcess(job.cluster, device, line))
 

@@ -29,7 +29,7 @@ from distmfcc.passing import retried
 from distmfcc.plan import Task, balanced_bounds, costs
 from distmfcc.profiling import Effort
 from distmfcc.resources import Abilities, Pools, Share, memory_limits
-from distmfcc.routes.dispatch import Routes
+from distmfcc.routes.dispatch import Routes, load_gpu_route
 from distmfcc.routes.read_watch import ReadWatch
 from distmfcc.routes.setting import Setting
 from distmfcc.routes.shared import Shard
@@ -50,6 +50,8 @@ class Worker:
         """Given `pools` close with the worker."""
         self._job = job
         DECODERS.start()  # it imports while the engine starts
+        if device == "gpu":
+            load_gpu_route()  # before the first call that waits for CUDA's context
         name, gpu_free = inspect_gpu() if device == "gpu" else ("CPU", None)
         threads = share.threads(job.cluster, device)
         self._limits = memory_limits(job.cluster, share, gpu_free)

@@ -30,6 +30,13 @@ _LOT_BYTES = 8 << 20  # of cost: a fraction of a second of MP3, and about one of
 _WORTH_DIVIDING = 2 << 20
 
 
+def load_gpu_route() -> "type[GpuRoute]":
+    """It loads Numba."""
+    with starting_gpu(), without_collections():
+        from distmfcc.routes.gpu import GpuRoute
+    return GpuRoute
+
+
 class _Gpu(NamedTuple):
     device: Device
     route: "GpuRoute"
@@ -48,10 +55,8 @@ class Routes:
         self._fault: str | None = None
         self.mark: Marker = nullcontext
         if isinstance(engine, GpuEngine):
-            with starting_gpu(), without_collections():
-                from distmfcc.routes import gpu  # it loads Numba
-
-                route = gpu.GpuRoute(setting, engine, encoder)
+            with starting_gpu():
+                route = load_gpu_route()(setting, engine, encoder)
 
             def follow_capacity() -> None:
                 decoding.size = min(decoded_bytes, setting.capacity.size)

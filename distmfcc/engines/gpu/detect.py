@@ -33,9 +33,8 @@ class Driver:
 
 @functools.cache
 def find_driver() -> Driver:
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    """It starts the driver, which takes a good part of a second."""
+    if not (cuda := _library()):
         return Driver()
     number = ctypes.c_int()
     cuda.cuDriverGetVersion(ctypes.byref(number))
@@ -44,6 +43,18 @@ def find_driver() -> Driver:
     if error:
         return Driver(version, error=0 if error in (_NO_DEVICE, _STUB_LIBRARY) else error)
     return Driver(version, tuple(_describe(cuda, ordinal) for ordinal in range(number.value)))
+
+
+def likely_device(wanted: str) -> str:
+    """What `choose_device` will probably say, without waiting for the driver."""
+    return "gpu" if wanted != "cpu" and _library() and find_spec("cupy") else "cpu"
+
+
+def create_context() -> None:
+    """On the first GPU, without the GIL. CuPy then finds it ready, or meets the error itself."""
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    if (cuda := _library()) and not cuda.cuDeviceGet(ctypes.byref(device), 0):
+        cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
 
 
 def obstacle(driver: Driver, for_cluster: bool = False) -> str | None:
@@ -82,6 +93,13 @@ def choose_device(wanted: str, for_cluster: bool = False) -> tuple[str, str | No
         )
         raise JobError(f"The device is gpu, but none can be used; cpu works anywhere. {problem}")
     return "cpu", problem
+
+
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
 
 
 def _describe(cuda: ctypes.CDLL, ordinal: int) -> Gpu:

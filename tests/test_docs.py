@@ -66,7 +66,7 @@ def stays_here(words):
 def run_shell(script):
     for arguments, is_direct in commands_in(script):
         name, *rest = arguments
-        COMMANDS[name].make_context(name, rest)
+        assert not COMMANDS[name].make_context(name, rest).args
         if is_direct and stays_here(arguments):
             done = command(*arguments)
             assert done.exit_code == 0, (arguments, done.output)

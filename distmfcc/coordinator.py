@@ -16,7 +16,7 @@ from distmfcc.order import Order
 from distmfcc.packed import Finder, Packed
 from distmfcc.plan import Plan, divide, new_plan_id
 from distmfcc.profiling import Effort, Profile
-from distmfcc.report import Progress, Report, plural
+from distmfcc.report import Progress, Report
 from distmfcc.sources.clips import Positions
 from distmfcc.store import scrub
 from distmfcc.store.builder import StoreBuilder
@@ -26,6 +26,7 @@ from distmfcc.store.index import Index
 from distmfcc.store.records import DoneRecord, earlier_records, record_path
 from distmfcc.store.statistics import Statistics
 from distmfcc.tally import Tally
+from distmfcc.wording import plural
 
 
 def coordinate(order: Order, crew: Crew, line: Line, show: Callable[[Progress], None]) -> Report:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from distmfcc.report import printable, seldom
 from distmfcc.run import Run
+from distmfcc.wording import printable, seldom
 
 _REFRESH_SECONDS = 0.1
 

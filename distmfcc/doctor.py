@@ -19,10 +19,10 @@ from distmfcc.engines.gpu.detect import find_driver, installed_version, obstacle
 from distmfcc.errors import DistmfccError
 from distmfcc.extraction import extract
 from distmfcc.job import Job
-from distmfcc.report import plural
 from distmfcc.run import submit
 from distmfcc.store.reader import Store
 from distmfcc.version import __version__
+from distmfcc.wording import plural
 
 _PACKAGES = (
     "distributed",

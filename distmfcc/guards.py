@@ -10,8 +10,8 @@ from distmfcc.errors import JobError
 from distmfcc.job import Job
 from distmfcc.locations import is_url, shown
 from distmfcc.matching import Match
-from distmfcc.report import plural
 from distmfcc.sources.clips import Files
+from distmfcc.wording import plural
 
 _PATTERN = re.compile(r"[*?\[{]|_OP_")
 _LOCATIONS_SHOWN = 3

@@ -10,7 +10,6 @@ from distmfcc.guards import Flags, check_input_is_outside, find_input, other_inp
 from distmfcc.job import Job
 from distmfcc.matching import Match, Matcher
 from distmfcc.packed import Packed
-from distmfcc.report import seldom
 from distmfcc.sources.clips import Clips
 from distmfcc.store import LOCK, layout
 from distmfcc.store.backend import backend_of
@@ -25,6 +24,7 @@ from distmfcc.store.destination import (
 from distmfcc.store.index import Index
 from distmfcc.store.records import earlier_records, record_names
 from distmfcc.store.salvage import Salvage, salvage
+from distmfcc.wording import seldom
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from distmfcc.holdings import check_output, examine
 from distmfcc.job import Job
 from distmfcc.packed import Packed
 from distmfcc.plan import FILE_COST_BYTES, costs
-from distmfcc.report import Changes, Report, plural
+from distmfcc.report import Changes, Report
 from distmfcc.sources.clips import Clips, Files
 from distmfcc.sources.entries import ReadOptions
 from distmfcc.sources.listing import Listing, OnProgress, list_clips
@@ -23,6 +23,7 @@ from distmfcc.store import layout
 from distmfcc.store.contents import read_attributes
 from distmfcc.store.destination import Found, refusing
 from distmfcc.store.index import Index
+from distmfcc.wording import plural
 
 SMALL_JOB_BYTES = 256 << 20
 """Below this, about four hours of FLAC, starting a cluster costs more than it saves."""

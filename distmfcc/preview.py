@@ -15,11 +15,10 @@ from distmfcc.guards import Flags
 from distmfcc.holdings import examine
 from distmfcc.job import Job, check_is_job
 from distmfcc.order import check_cluster, check_device, check_names, list_input
-from distmfcc.report import hours_text, plural, printable, size_text, unread_note
+from distmfcc.report import unread_note
 from distmfcc.sources.entries import Access
 from distmfcc.sources.listing import Listing
 from distmfcc.sources.sample import Sample
-from distmfcc.sources.search import describe_counts
 from distmfcc.sources.segments import (
     JOBS_CHANNEL,
     TO_THE_END,
@@ -27,6 +26,7 @@ from distmfcc.sources.segments import (
 )
 from distmfcc.store.destination import Found
 from distmfcc.store.layout import Grid
+from distmfcc.wording import describe_counts, hours_text, plural, printable, size_text
 
 _INDEX_BYTES_PER_CLIP = 60
 _PROBLEMS_SHOWN = 10

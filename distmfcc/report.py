@@ -1,34 +1,16 @@
 """What a run tells its user: progress on the way, and a report at the end."""
 
-import re
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cache
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from distmfcc.profiling import Profile
 from distmfcc.remote import Url
-from distmfcc.sources.search import describe_counts
+from distmfcc.wording import describe_counts, first_few, hours_text, plural, printable
 
 _CLIPS_SHOWN = 5
-_LINE_SECONDS = 10.0
-
-_PARTICULARS = re.compile(
-    r"""(?P<TEXT> (?<!\w) b? (?: '(?:[^'\\]|\\.){0,300}' | "[^"]{0,300}" ) )
-    | (?P<PATH> (?<![^\s(]) (?:
-        (?: (?:\w+://|\.{0,2}/) [^:]{0,300}? | [^\s(]{1,300} )  # only a full path may have spaces
-            \.[a-zA-Z]\w{1,6} (?![\w/]|\.\w)
-        | (?:\w+://|\.{0,2}/) \S* [^\s.,:)]  # with no extension
-    ) )
-    | (?P<N> (?<!\w) (?<!HTTP\ ) (?: 0x[\da-fA-F]+ | -?\d+(?:[.,]\d+)* ) (?!\w) )
-    """,
-    re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
@@ -83,13 +65,13 @@ class Changes:
         lines = []
         if self.gone:
             lines.append(f"Source gone, features kept until --prune: {len(self.gone):,}")
-            lines += _some_of(self.gone, "report.changes.gone")
+            lines += _some_of(self.gone, len(self.gone), "report.changes.gone")
         if self.damaged:
             lines.append(
                 f"Still damaged: {len(self.damaged):,}. Run --repair with their own input in "
                 "place, or --prune if their source has gone"
             )
-            lines += _some_of(self.damaged, "distmfcc verify STORE")
+            lines += _some_of(self.damaged, len(self.damaged), "distmfcc verify STORE")
         if self.mended_index:
             lines.append(
                 "The index was damaged. What it had lost of this input's clips is back, unless "
@@ -182,39 +164,8 @@ class Report:
             verdict = "within" if self._has_few_failures else "over"
             lines[-1] += f" ({verdict} allow_failures: {self.allow_failures:,})"
             failures = map(": ".join, self.failures.items())
-            lines += _some_of(failures, "distmfcc.open(STORE).failures")
+            lines += _some_of(failures, len(self.failures), "distmfcc.open(STORE).failures")
         return "\n".join(map(printable, [*lines, f"Store: {self.output}"]))
-
-
-class FailureKind(NamedTuple):
-    """Failures whose reasons differ only in their paths, quotations and numbers."""
-
-    cause: str
-    clips: int
-    example_id: str
-    example_reason: str
-
-
-def kinds_of(failures: Iterable[tuple[str, str]]) -> list[FailureKind]:
-    """Of pairs of an id and a reason. The commonest comes first."""
-    cause_of = cache(_cause)
-    counts: Counter[str] = Counter()
-    examples: dict[str, tuple[str, str]] = {}
-    for failure in failures:
-        counts[cause := cause_of(failure[1])] += 1
-        examples.setdefault(cause, failure)
-    return [FailureKind(cause, count, *examples[cause]) for cause, count in counts.most_common()]
-
-
-def _cause(reason: str) -> str:
-    return _PARTICULARS.sub(lambda found: str(found.lastgroup), reason).partition(". ")[0]
-
-
-def _some_of(items: Iterable[str], full_list: str) -> list[str]:
-    lines = [f"  {item}" for item in islice(items, _CLIPS_SHOWN + 1)]
-    return lines[:_CLIPS_SHOWN] + [f"  ... {full_list} lists them all"] * (
-        len(lines) > _CLIPS_SHOWN
-    )
 
 
 def unread_note(manifest: str) -> str:
@@ -224,32 +175,6 @@ def unread_note(manifest: str) -> str:
     )
 
 
-def seldom(say: Callable[[str], None], at_once: bool = False) -> Callable[[str], None]:
-    """For progress: it passes on a line every ten seconds, and drops the others."""
-    next_line_at = time.monotonic() + (0 if at_once else _LINE_SECONDS / 5)
-
-    def say_if_due(text: str) -> None:
-        nonlocal next_line_at
-        if time.monotonic() >= next_line_at:
-            say(text)
-            next_line_at = time.monotonic() + _LINE_SECONDS
-
-    return say_if_due
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a file's name cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def hours_text(hours: float) -> str:
-    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"
-
-
-def size_text(size: int) -> str:
-    power = min((len(str(size)) - 1) // 3, 4)
-    return f"{size / 1000**power:,.{min(power, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+def _some_of(items: Iterable[str], count: int, full_list: str) -> list[str]:
+    rest = f"... {full_list} lists them all"
+    return [f"  {line}" for line in first_few(items, count, _CLIPS_SHOWN, rest)]

@@ -148,7 +148,7 @@ def _reporting_errors() -> Iterator[None]:
 
 
 def _say(text: str, err: bool = True) -> None:
-    from distmfcc.report import printable
+    from distmfcc.wording import printable
 
     _print("\n".join(map(printable, text.split("\n"))), err)
 

@@ -7,15 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from distmfcc.errors import RunError
+from distmfcc.failure_kinds import kinds_of
 from distmfcc.matching import Mask, Matcher
 from distmfcc.order import Order
 from distmfcc.plan import SAMPLE_FILES, costs
-from distmfcc.report import Progress, kinds_of, plural
+from distmfcc.report import Progress
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.naming import has_variants, names_of_clips, variants_of
 from distmfcc.store.index import PLACE_COLUMNS, Columns
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.statistics import Statistics
+from distmfcc.wording import plural
 
 _REASONS_SHOWN = 3
 

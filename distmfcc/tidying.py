@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass
 
 from distmfcc.remote import Url
-from distmfcc.report import plural
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.contents import current_index
 from distmfcc.store.destination import locked
 from distmfcc.store.index import Index
 from distmfcc.store.reader import Store
+from distmfcc.wording import plural
 
 
 @dataclass(frozen=True)

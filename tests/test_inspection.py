@@ -10,9 +10,9 @@ import pytest
 
 import distmfcc
 from distmfcc import JobError
+from distmfcc.failure_kinds import kinds_of
 from distmfcc.inspection.durations import Durations
 from distmfcc.presets import PRESETS, nearest_preset
-from distmfcc.report import kinds_of
 from distmfcc.store.destination import locked
 from distmfcc.store.index import Failure
 from tests.exporting import OLD_STORES, command, with_index

@@ -26,7 +26,7 @@ from distmfcc import JobError, RunError, StoreError
 from distmfcc.errors import ClipError
 from distmfcc.locations import shown
 from distmfcc.packed import Packed
-from distmfcc.remote import Url, failures, lock, reading
+from distmfcc.remote import Url, lock, reading
 from distmfcc.remote.reading import exists, open_url, read_ranges, sizes_and_times
 from distmfcc.sources.bucket import walk
 from distmfcc.sources.entries import ReadOptions
@@ -36,7 +36,7 @@ from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.destination import check_not_locked, inspect_output, locked
 from distmfcc.store.index import Index
 from distmfcc.store.writer import FeatureArray, Leases, RowWriter
-from tests.servers import SECRET, ObjectStore, WebServer, error, self_signed
+from tests.servers import SECRET, WebServer, error, only_object_store, self_signed
 from tests.support import (
     assert_holds,
     assert_same_bits,
@@ -55,15 +55,9 @@ CONTENT = np.random.default_rng(0).bytes(300_000)
 
 @pytest.fixture(scope="module")
 def _service():
-    with ObjectStore().running() as server, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
-            patch.delenv(name)
-        for name, value in server.environment().items():
-            patch.setenv(name, value)
+    with only_object_store() as server, pytest.MonkeyPatch.context() as patch:
         token = google.oauth2.credentials.Credentials(f"token-{SECRET}")
         patch.setattr(google.auth, "default", lambda scopes: (token, None))
-        patch.setattr(failures, "FIRST_WAIT_SECONDS", 0.001)
-        patch.setattr(failures, "LONGEST_WAIT_SECONDS", 0.004)
         yield server
 
 

@@ -180,7 +180,7 @@ def test_the_index_must_know_where_its_rows_end(copy):
 
 
 def test_a_long_check_shows_its_progress(store, monkeypatch):
-    monkeypatch.setattr("distmfcc.report._LINE_SECONDS", 0)
+    monkeypatch.setattr("distmfcc.wording._LINE_SECONDS", 0)
     lines = []
     distmfcc.verify(store.path, 2, say=lines.append)
     assert lines[-2:] == ["100%: checked 0.0 of 0.0 GB", "Recomputed 2 of 2 clips"]

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from distmfcc.errors import JobError
 from distmfcc.inspection.drawing import COLOUR, ORDERS, Meaning, new_figure
 from distmfcc.presets import nearest_preset
-from distmfcc.report import plural
 from distmfcc.store.table import Table
+from distmfcc.wording import plural
 
 Rows = NDArray[np.float32]
 

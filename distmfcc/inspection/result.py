@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any
 
+from distmfcc.failure_kinds import FailureKind
 from distmfcc.inspection.durations import Durations
-from distmfcc.report import FailureKind, hours_text, plural, printable, size_text
+from distmfcc.wording import first_few, hours_text, plural, printable, size_text
 
 _INPUTS_SHOWN, _KINDS_SHOWN, _BAR_WIDTH = 5, 10, 40
 
@@ -60,7 +61,7 @@ class Info:
             "Clips": self._clips(),
             "Features": self._features(),
             "Audio": [self._audio()],
-            "Inputs": _first(self.inputs, _INPUTS_SHOWN),
+            "Inputs": first_few(self.inputs, len(self.inputs), _INPUTS_SHOWN, "... and {:,} more"),
             "Speakers": [f"{self.speakers:,}"] if self.speakers else [],
             "Columns": [", ".join(self.columns)] if self.columns else [],
             "Size": self._size(),
@@ -109,10 +110,6 @@ class Info:
         if rest := self.failures[_KINDS_SHOWN:]:
             lines.append(f"... and {sum(kind.clips for kind in rest):,} more; --json has each kind")
         return lines
-
-
-def _first(lines: list[str], count: int) -> list[str]:
-    return lines[:count] + [f"... and {len(lines) - count:,} more"] * (len(lines) > count)
 
 
 def _as_typed(value: object) -> str:

@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from distmfcc.failure_kinds import kinds_of
 from distmfcc.inspection.durations import Durations
 from distmfcc.inspection.result import Info
 from distmfcc.inspection.sizes import file_sizes, sizes_of
 from distmfcc.presets import nearest_preset
-from distmfcc.report import kinds_of, size_text
 from distmfcc.store import StorePath
 from distmfcc.store.backend import backend_of
 from distmfcc.store.contents import NotAStore, read_attributes
 from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.store.reader import Store
 from distmfcc.store.table import StoreLike, Table
+from distmfcc.wording import size_text
 
 
 def info(store: StoreLike) -> Info:

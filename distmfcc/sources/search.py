@@ -30,6 +30,7 @@ from distmfcc.sources.documents import (
 from distmfcc.sources.entries import Access, Entries
 from distmfcc.sources.folder import FolderWalk, Siblings, split_glob
 from distmfcc.sources.transcripts import Transcripts
+from distmfcc.wording import describe_counts
 
 _USUAL_ENDINGS = (".flac", ".wav", ".mp3", ".opus")
 _ENTRIES_AT_A_TIME = 4096
@@ -43,11 +44,6 @@ class Unused:
     counts: Counter[str] = field(default_factory=Counter)
     manifest: str | None = None
     """One among it that the user may have meant, since it has labels for the audio."""
-
-
-def describe_counts(counts: Counter[str], most: int = 5) -> str:
-    parts = [f"{count:,} {kind}" for kind, count in counts.most_common(most)]
-    return ", ".join(parts + ["..."] * (len(counts) > most))
 
 
 class Search:

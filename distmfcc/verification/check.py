@@ -8,12 +8,12 @@ import numpy as np
 
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.remote import Url
-from distmfcc.report import seldom
 from distmfcc.store import StorePath, layout, scrub
 from distmfcc.store.damage import Damage
 from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.verification.index import CheckedIndex
 from distmfcc.verification.result import Verification
+from distmfcc.wording import seldom
 
 _MOST_TRIES = 5
 

@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 
-from distmfcc.report import plural, printable
 from distmfcc.store import StorePath
+from distmfcc.wording import first_few, plural, printable
 
 _SHOWN = 10
 
@@ -42,10 +42,9 @@ class Verification:
 
     def __str__(self) -> str:
         lines = [self._verdict()]
-        shown = islice(self.damaged.items(), _SHOWN)
-        lines += _some([f"{clip}: {cause}" for clip, cause in shown], len(self.damaged))
+        lines += _some(map(": ".join, self.damaged.items()), len(self.damaged))
         if self.faults:
-            lines += ["In its index and metadata:", *_some(self.faults[:_SHOWN], len(self.faults))]
+            lines += ["In its index and metadata:", *_some(self.faults, len(self.faults))]
         if self.sample:
             lines.append(
                 f"Recomputed {plural(self.recomputed, 'clip')} of {self.sample:,} asked for."
@@ -78,6 +77,6 @@ class Verification:
         return f"{self.store} has sound checksums for {clips}, but none could be recomputed."
 
 
-def _some(lines: list[str], count: int) -> list[str]:
-    more = [f"and {count - len(lines):,} more, which --json lists"] * (count > len(lines))
-    return [f"  {line}" for line in lines + more]
+def _some(items: Iterable[str], count: int) -> list[str]:
+    rest = "and {:,} more, which --json lists"
+    return [f"  {line}" for line in first_few(items, count, _SHOWN, rest)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distmfcc.errors import JobError
-from distmfcc.report import plural, printable
 from distmfcc.store import StorePath
+from distmfcc.wording import plural, printable
 
 _LANGUAGE_COLUMNS = ("language", "lang", "locale")
 

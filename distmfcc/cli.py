@@ -252,9 +252,8 @@ def _job(
 
     if strays:
         raise JobError(
-            f"Only a job file may stand alone, but there are {len(strays) + 1:,} such words. Give "
-            "each input its own --input and the store --output, and put a glob in quotes, as also "
-            "a path with spaces."
+            "Only a job file may be given without a flag. Give each input its own --input and the "
+            "store --output, and put a glob or a path with spaces in quotes."
         )
     if settings:
         from distmfcc.job_file import parse_setting
@@ -263,7 +262,7 @@ def _job(
     if job_file:
         return Job.from_yaml(job_file, **overrides)
     if not {"input", "output"} <= set(overrides):
-        raise JobError("Give a job file, or both --input and --output.")
+        raise JobError("Give a job file, or both --input and --output. A plan needs only --input.")
     return Job(**overridden({}, overrides))
 
 

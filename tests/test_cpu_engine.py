@@ -44,6 +44,14 @@ def test_steps_and_threads_give_the_bits_of_each_clip_alone(features, threads, m
         assert_same_bits(actual, expected)
 
 
+def test_threads_resample_a_long_clip_to_the_same_bits(monkeypatch):
+    clip, results = speech(300_000), []
+    for threads in (1, 3):
+        monkeypatch.setattr(cpu, "default_threads", lambda threads=threads: threads)
+        results.append(extract(clip, 11_025, "kaldi-fbank", "cpu", resample_to=RATE))
+    assert_same_bits(*results)
+
+
 @pytest.mark.parametrize("lengths", [[600_000], [30_000] * 20])
 def test_any_thread_refuses_a_bad_sample(lengths, monkeypatch):
     monkeypatch.setattr(cpu, "default_threads", lambda: 3)

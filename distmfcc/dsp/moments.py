@@ -4,6 +4,9 @@ A row of sums is the number of frames, each column's sum, and each column's sum 
 sums are those of its chunks added in order, so they do not depend on how its work was divided.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,10 +26,28 @@ def sums_width(dims: int) -> int:
 
 
 def chunk_sums(rows: NDArray[np.float32]) -> Sums:
-    starts, wide = np.arange(0, len(rows), CHUNK_FRAMES), rows.astype(np.float64)
-    frames = np.minimum(len(rows) - starts, CHUNK_FRAMES)
-    sums = np.add.reduceat(wide, starts)
-    return np.column_stack([frames, sums, np.add.reduceat(np.square(wide, out=wide), starts)])
+    return _sums_between(rows, [*range(0, len(rows), CHUNK_FRAMES), len(rows)])
+
+
+def clip_sums(rows: NDArray[np.float32], frames: Sequence[int]) -> Sums:
+    """Of each of some clips that lie back to back."""
+    edges: list[int] = []
+    owners = []
+    for clip, (first, end) in enumerate(pairwise(accumulate(frames, initial=0))):
+        edges += (starts := range(first, end, CHUNK_FRAMES))
+        owners += [clip] * len(starts)
+    sums = np.zeros((len(frames), sums_width(rows.shape[1])))
+    np.add.at(sums, np.array(owners, np.intp), _sums_between(rows, [*edges, len(rows)]))  # in order
+    return sums
+
+
+def _sums_between(rows: NDArray[np.float32], edges: list[int]) -> Sums:
+    places, wide, dims = np.array(edges), rows.astype(np.float64), rows.shape[1]
+    starts, sums = places[:-1], np.empty((len(edges) - 1, sums_width(dims)))
+    sums[:, 0] = places[1:] - starts
+    sums[:, 1 : 1 + dims] = np.add.reduceat(wide, starts)
+    sums[:, 1 + dims :] = np.add.reduceat(np.square(wide, out=wide), starts)
+    return sums
 
 
 def added_in_order(rows: Sums, total: Sums | None = None) -> Sums:
@@ -47,8 +68,10 @@ def shift_and_scale(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """`(rows - shift) * scale` is CMVN. Must match `Normaliser` in kernels/normalise.cuh."""
     mean, variance = mean_and_variance(sums)
+    if not scales_variance:
+        return mean.astype(np.float32), np.ones(mean.shape, np.float32)
     floor = np.maximum(np.square(LEAST_SPREAD * mean), variance_floor)
-    spread = np.sqrt(np.maximum(variance, floor)) if scales_variance else np.ones_like(mean)
+    spread = np.sqrt(np.maximum(variance, floor))
     return mean.astype(np.float32), (1 / spread).astype(np.float32)
 
 

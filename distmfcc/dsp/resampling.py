@@ -1,6 +1,7 @@
 """Resampling as soxr's HQ setting does it, with silence assumed before and after a clip."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -56,18 +57,31 @@ def resampled_length(samples: Count, rate: Count, target_rate: int) -> Count:
     return (samples * (2 * target_rate) + rate) // (2 * rate)
 
 
-def resample(samples: NDArray[Any], ratio: Ratio, hop: int) -> NDArray[np.float32]:
-    """Works a segment at a time, so a piece of a recording gives the bits that all of it does."""
+def resample(
+    samples: NDArray[Any],
+    ratio: Ratio,
+    hop: int,
+    for_each: Callable[[Callable[[int], None], range], object] = lambda fill, firsts: [
+        *map(fill, firsts)
+    ],
+) -> NDArray[np.float32]:
+    """Works a segment at a time, so a piece of a recording gives the bits that all of it does.
+
+    `for_each` may share the segments among threads.
+    """
     total = resampled_length(len(samples), ratio.source_rate, ratio.target_rate)
     out, segment = np.empty(total, np.float32), ratio.segment(hop)
     lead = ratio.periods_for(ratio.reach)
-    for first in range(0, total, segment):
+
+    def fill(first: int) -> None:
         part = out[first : first + segment]
         start = (first // ratio.up - lead) * ratio.down
         window = np.zeros((ratio.periods_for(len(part)) + 2 * lead) * ratio.down, np.float32)
         present = samples[max(start, 0) : start + len(window)]
         window[max(-start, 0) :][: len(present)] = present
         part[:] = _soxr(window, ratio)[lead * ratio.up :][: len(part)]
+
+    for_each(fill, range(0, total, segment))
     return out
 
 

@@ -4,6 +4,7 @@ It uses no BLAS, whose results can change with the number of threads.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,14 @@ from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Clips, Encoding
 from distmfcc.dsp.dither import gaussian_noise
-from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, added_in_order, chunk_sums, sums_width
+from distmfcc.dsp.moments import (
+    CHUNK_FRAMES,
+    Sums,
+    added_in_order,
+    chunk_sums,
+    clip_sums,
+    sums_width,
+)
 from distmfcc.dsp.recipe import INT16_SCALE, Recipe
 from distmfcc.dsp.resampling import Ratio, resample
 from distmfcc.engines.base import Features, Rows, Want
@@ -19,7 +27,7 @@ from distmfcc.engines.cpu_bands import Bands, Span
 from distmfcc.engines.cpu_rows import RowSteps
 from distmfcc.engines.cpu_threads import default_threads, shared_map
 
-_BLOCK_SAMPLES = 1 << 16  # of frames, which then stay in the L2 cache
+_BLOCK_SAMPLES = 1 << 17  # of frames, which then stay in the L2 cache
 _SHARED_BLOCK_SAMPLES = 1 << 18  # threads do better with fewer calls, as each needs the GIL
 _STEP_SAMPLES = 1 << 19  # the other stages touch less memory, and are cheaper in fewer calls
 _FINISHED_VALUES = 1 << 17
@@ -50,8 +58,8 @@ class _Run(NamedTuple):
 class CpuEngine:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._bands, self._steps = recipe, Bands(recipe), RowSteps(recipe)
-        self._step_frames = max(1, _STEP_SAMPLES // max(recipe.fft_size, recipe.framing.hop))
-        self._is_raw_final = not (recipe.clamp_range or recipe.cmvn_scope or recipe.deltas)
+        self._step_frames = max(2, _STEP_SAMPLES // max(recipe.fft_size, recipe.framing.hop))
+        self._has_clamp = recipe.clamp_range is not None
 
     def pin(self, shared: NDArray[np.uint8]) -> None:
         """All memory is alike here."""
@@ -114,44 +122,61 @@ class CpuEngine:
         ]
         if not spans:
             return
-        raw = self._raw_rows(spans, call, self._room_for_raw(run.rows, call))
-        if raw is not run.rows:
-            self._steps.finish_clips(raw, [span.frames for span in spans], run.rows)
+        steps, frames = self._steps, [span.frames for span in spans]
+        columns, places = self._bands.logarithms(spans, call.block_samples)
+        if call.want is Want.RAW_ROWS:
+            _gather(self._raw(columns), places, frames, run.rows)
+            return
+        if self._has_clamp:
+            steps.clamp_clips(columns, places, frames)
+        static = self._room_for_static(run.rows)
+        _gather(steps.cepstra(columns), places, frames, static)
+        if static is not run.rows:
+            steps.store_clips(static, frames, run.rows)
         if call.want is Want.ROWS_AND_SUMS:
-            row = 0
-            for sums, count in zip(run.sums, run.frames, strict=True):
-                sums[:], row = added_in_order(chunk_sums(run.rows[row : row + count])), row + count
+            run.sums[:] = clip_sums(run.rows, run.frames)
 
     def _long_clip(self, run: _Run, call: _Call, threads: int) -> None:
-        [clip], rows = run.clips, run.rows
+        recipe, [clip], rows = self._recipe, run.clips, run.rows
         shared_map(call.check, _cut(clip[0], _CHECKED_SAMPLES), threads)
-        samples, raw = self._prepared(clip, threads), self._room_for_raw(rows, call)
-        steps = -(-len(raw) // (self._step_frames * threads)) * threads
-        step = max(-(-len(raw) // steps), self._step_frames // 2, 1)
+        samples = self._prepared(clip, threads)
+        if call.want is Want.RAW_ROWS:
+            self._fill_raw(rows, samples, call, threads)
+            return
+        static = self._room_for_static(rows)
+        if self._has_clamp:
+            shape = len(rows), recipe.raw_dims
+            raw = static if recipe.dct is None else np.empty(shape, np.float32)
+            peak, piece = self._fill_raw(raw, samples, call, threads), _piece_frames(raw)
 
-        def fill(first: int) -> float:
-            part = raw[first : first + step]
-            self._raw_rows([Span(samples, first, len(part))], call, part)
-            return self._recipe.peak_of(part) if self._recipe.clamp_range else 0
+            def clamp(first: int) -> None:
+                static[first : first + piece] = self._steps.static(raw[first : first + piece], peak)
 
-        peak = max(shared_map(fill, range(0, len(raw), step), threads))
-        if raw is not rows:
-            self._finish_long_clip(raw, peak, rows, threads)
+            shared_map(clamp, range(0, len(raw), piece), threads)
+        else:
+            self._fill_raw(static, samples, call, threads)
+        if static is not rows:
+            self._store_long_clip(static, rows, threads)
         if call.want is Want.ROWS_AND_SUMS:
             run.sums[0] = _sums_of(rows, threads)
 
-    def _finish_long_clip(self, raw: Rows, peak: float, out: Rows, threads: int) -> None:
+    def _fill_raw(self, raw: Rows, samples: NDArray[Any], call: _Call, threads: int) -> float:
+        """Returns their peak, if there is a clamp. Each thread gets as many steps, none tiny."""
+        steps = -(-len(raw) // (self._step_frames * threads)) * threads
+        step = max(-(-len(raw) // steps), self._step_frames // 2)
+
+        def fill(first: int) -> float:
+            part = raw[first : first + step]
+            span = Span(samples, first, len(part))
+            columns, _ = self._bands.logarithms([span], call.block_samples)
+            part[:] = self._raw(columns).T[: len(part)]
+            return self._recipe.peak_of(part) if self._has_clamp else 0
+
+        return max(shared_map(fill, range(0, len(raw), step), threads))
+
+    def _store_long_clip(self, static: Rows, out: Rows, threads: int) -> None:
         """A piece and its margins are whole chunks, so they give the bits that the clip would."""
-        recipe, steps, static = self._recipe, self._steps, raw
-        if recipe.clamp_range:
-            is_final = not (recipe.cmvn_scope or recipe.deltas)
-            static = out if is_final else np.empty((len(raw), recipe.static_dims), np.float32)
-            pairs = zip(*(_cut(each, _piece_frames(raw)) for each in (static, raw)), strict=True)
-            shared_map(
-                lambda pair: np.copyto(pair[0], steps.static(pair[1], peak)), list(pairs), threads
-            )
-            if is_final:
-                return
+        recipe, steps = self._recipe, self._steps
         sums = _sums_of(static, threads) if recipe.cmvn_scope == "utterance" else None
         margin = -(-recipe.context // CHUNK_FRAMES) * CHUNK_FRAMES
         piece = max(_piece_frames(out), 2 * margin)
@@ -163,17 +188,13 @@ class CpuEngine:
 
         shared_map(store, range(0, len(out), piece), threads)
 
-    def _room_for_raw(self, rows: Rows, call: _Call) -> Rows:
-        if self._is_raw_final or call.want is Want.RAW_ROWS:
-            return rows
-        return np.empty((len(rows), self._recipe.raw_dims), np.float32)
+    def _raw(self, columns: Rows) -> Rows:
+        return columns if self._has_clamp else self._steps.cepstra(columns)
 
-    def _raw_rows(self, spans: list[Span], call: _Call, out: Rows) -> Rows:
-        columns, places = self._bands.logarithms(spans, call.block_samples)
-        laid, row = (columns if self._recipe.clamp_range else self._steps.cepstra(columns)).T, 0
-        for (_, _, count), place in zip(spans, places, strict=True):
-            out[row : row + count], row = laid[place : place + count], row + count
-        return out
+    def _room_for_static(self, rows: Rows) -> Rows:
+        if self._recipe.cmvn_scope or self._recipe.deltas:
+            return np.empty((len(rows), self._recipe.static_dims), np.float32)
+        return rows
 
     def _prepared(self, clip: Clip, threads: int) -> NDArray[Any]:
         """Resampled and dithered."""
@@ -184,7 +205,8 @@ class CpuEngine:
         if rate == recipe.sample_rate:
             samples = samples * unit
         else:
-            samples = resample(samples, Ratio.of(rate, recipe.sample_rate), recipe.framing.hop)
+            ratio, hop = Ratio.of(rate, recipe.sample_rate), recipe.framing.hop
+            samples = resample(samples, ratio, hop, partial(shared_map, threads=threads))
             samples *= unit
 
         def dither(first: int) -> None:
@@ -193,6 +215,12 @@ class CpuEngine:
 
         shared_map(dither, range(0, len(samples) * bool(recipe.dither), _DITHER_STEP), threads)
         return samples
+
+
+def _gather(columns: Rows, places: list[int], frames: list[int], out: Rows) -> None:
+    laid, row = columns.T, 0
+    for place, count in zip(places, frames, strict=True):
+        out[row : row + count], row = laid[place : place + count], row + count
 
 
 def _cut(array: NDArray[Any], length: int) -> list[NDArray[Any]]:

@@ -44,7 +44,7 @@ class Bands:
     def logarithms(self, spans: Sequence[Span], block_samples: int) -> tuple[Floats, list[int]]:
         """(energy and bands, frames), and where in it each span starts."""
         recipe, hop = self._recipe, self._framing.hop
-        *places, end = accumulate((span.frames + self.gap for span in spans), initial=0)
+        *places, end = accumulate([span.frames + self.gap for span in spans], initial=0)
         frames = -(-(end - self.gap) // _LANES) * _LANES
         # An odd multiple keeps the rows of the transposed spectrum out of each other's cache sets.
         block = min(frames, (block_samples // recipe.fft_size // _LANES - 1 | 1) * _LANES)
@@ -141,7 +141,7 @@ class Bands:
                 windowed *= window
             else:
                 np.multiply(frames[some], window, out=windowed)
-            self._filter(whole, memory[block * size :], out[has_raw_energy:, some])
+            out[has_raw_energy:, some] = self._filtered(whole, memory[block * size :])
         if has_raw_energy:
             out[0] *= np.float32(recipe.energy_gain)
         return out
@@ -151,17 +151,23 @@ class Bands:
         strides = (self._framing.hop * signal.itemsize, signal.itemsize)
         return np.ndarray((count, len(self._window)), np.float32, signal, strides=strides)
 
-    def _filter(self, windowed: Floats, memory: Floats, out: Floats) -> None:
-        """For power, real and imaginary parts stay apart: there are far fewer to add afterwards."""
+    def _filtered(self, windowed: Floats, memory: Floats) -> Any:
         bins, count = self._recipe.fft_size // 2 + 1, len(windowed)
         parts = memory[: bins * 2 * count].reshape(bins, -1)  # the layout that CSR multiplies best
         spectrum: NDArray[Any] = parts.view(np.complex64)
         np.fft.rfft(windowed, norm="forward", out=spectrum.T)
         if self._recipe.magnitude:
-            out[:] = self._filters @ np.abs(spectrum)
-        else:
-            filtered = self._filters @ np.square(parts, out=parts)
-            np.add(filtered[:, 0::2], filtered[:, 1::2], out=out)
+            return self._filters @ np.abs(spectrum)
+        np.square(parts, out=parts)
+        # Real and imaginary parts are slow to add, so that waits if the filters leave far fewer.
+        if 2 * len(self._recipe.mel) < bins:
+            return _pairs_added(self._filters @ parts)
+        return self._filters @ _pairs_added(parts)
+
+
+def _pairs_added(rows: Floats) -> Floats:
+    flat = rows.ravel()
+    return (flat[0::2] + flat[1::2]).reshape(len(rows), -1)
 
 
 def _filters_of(recipe: Recipe) -> Any:

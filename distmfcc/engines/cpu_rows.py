@@ -4,6 +4,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from distmfcc.dsp import moments
 from distmfcc.dsp.deltas import Deltas
@@ -11,58 +12,78 @@ from distmfcc.dsp.moments import CHUNK_FRAMES, Sums
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import Rows
 
+_FEWEST_WEIGHTS_TO_FOLD = 2000
+
 
 class RowSteps:
     """Each step may overwrite its input. Must match kernels/rows.cu."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._dct = None
-        if recipe.dct is not None:
+        self._dct = []
+        for factor in () if recipe.dct is None else _factors_of(recipe.dct):
             kept = np.eye(int(recipe.has_energy))
-            blocks = [scipy.sparse.csr_array(block) for block in (kept, recipe.dct)]
-            self._dct = scipy.sparse.block_diag(blocks, "csr", np.float32)
+            blocks = [scipy.sparse.csr_array(block) for block in (kept, factor)]
+            self._dct.append(scipy.sparse.block_diag(blocks, "csr", np.float32))
 
     def cepstra(self, columns: Rows) -> Rows:
         """The DCT, if there is one, of (energy and bands, frames)."""
-        return columns if self._dct is None else np.asarray(self._dct @ columns)
+        for factor in self._dct:
+            columns = factor @ columns
+        return columns
 
     def static(self, raw: Rows, peak: float | None = None) -> Rows:
         """`peak` is that of the whole clip, if `raw` is only a part."""
         recipe = self._recipe
         if recipe.clamp_range is None:
             return raw
-        self._clamp(raw, recipe.peak_of(raw) if peak is None else peak)
+        peak = recipe.peak_of(raw) if peak is None else peak
+        bands = raw[:, recipe.has_energy :]
+        np.maximum(bands, np.float32(peak) - np.float32(recipe.clamp_range), out=bands)
         return np.ascontiguousarray(self.cepstra(raw.T).T)
 
-    def finish_clips(self, raw: Rows, frames: list[int], out: Rows) -> None:
-        """From the raw rows of whole clips, back to back, to their stored ones."""
-        recipe, static = self._recipe, raw
-        clips = [slice(*ends) for ends in pairwise(accumulate(frames, initial=0))]
-        if recipe.clamp_range is not None:
-            for clip in clips:
-                self._clamp(raw[clip], recipe.peak_of(raw[clip]))
-            static = np.ascontiguousarray(self.cepstra(raw.T).T)
-        for clip in clips:
-            out[clip] = self.stored(static[clip])
+    def clamp_clips(self, columns: Rows, places: list[int], frames: list[int]) -> None:
+        """Whole clips start at these places in (energy and bands, frames), with gaps between."""
+        bands = columns[self._recipe.has_energy :]
+        floors = np.maximum.reduce(bands) - np.float32(self._recipe.clamp_range)
+        for place, count in zip(places, frames, strict=True):
+            own = floors[place : place + count]
+            own.fill(np.maximum.reduce(own))
+        np.maximum(bands, floors, out=bands)
+
+    def store_clips(self, static: Rows, frames: list[int], out: Rows) -> None:
+        """`stored` for whole clips that lie back to back."""
+        recipe = self._recipe
+        if recipe.cmvn_scope == "utterance":
+            sums = moments.clip_sums(static, frames)
+            shift, scale = moments.shift_and_scale(sums, recipe.scales_variance)
+            static -= shift.repeat(frames, axis=0)
+            if recipe.scales_variance:
+                static *= scale.repeat(frames, axis=0)
+        if recipe.deltas or recipe.cmvn_scope == "sliding":
+            for first, end in pairwise(accumulate(frames, initial=0)):
+                out[first:end] = self._from_neighbours(static[first:end])
+        else:
+            out[:] = static
 
     def stored(self, static: Rows, sums: Sums | None = None) -> Rows:
         """`sums` are those of the whole clip, if `static` is only a part."""
         recipe = self._recipe
         if recipe.cmvn_scope == "utterance":
-            sums = moments.added_in_order(moments.chunk_sums(static)) if sums is None else sums
+            sums = moments.clip_sums(static, [len(static)]) if sums is None else sums
             shift, scale = moments.shift_and_scale(sums, recipe.scales_variance)
             static -= shift
             if recipe.scales_variance:
                 static *= scale
-        elif recipe.cmvn_scope == "sliding":
+        return self._from_neighbours(static)
+
+    def _from_neighbours(self, static: Rows) -> Rows:
+        """Sliding CMVN and deltas."""
+        recipe = self._recipe
+        if recipe.cmvn_scope == "sliding":
             starts = range(0, len(static), CHUNK_FRAMES)
             static = np.concatenate([self._slid_chunk(static, first) for first in starts])
         return _with_deltas(static, recipe.deltas) if recipe.deltas else static
-
-    def _clamp(self, raw: Rows, peak: float) -> None:
-        bands = raw[:, self._recipe.has_energy :]
-        np.maximum(bands, np.float32(peak) - np.float32(self._recipe.clamp_range), out=bands)
 
     def _slid_chunk(self, static: Rows, first: int) -> Rows:
         """The running sums start afresh in each chunk."""
@@ -77,6 +98,17 @@ class RowSteps:
             moments.SLIDING_VARIANCE_FLOOR,
         )
         return (static[frames] - shift) * scale
+
+
+def _factors_of(dct: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+    """Each row is even or odd about its middle, so folding the bands there halves the products."""
+    bands = dct.shape[1]
+    if dct.size < _FEWEST_WEIGHTS_TO_FOLD or bands % 2:
+        return [dct]
+    near = np.eye(bands // 2, bands)
+    fold, half = np.vstack([near + near[:, ::-1], near - near[:, ::-1]]), dct[:, : bands // 2]
+    is_even = (dct * dct[:, ::-1]).sum(axis=1, keepdims=True) > 0
+    return [fold, np.hstack([half * is_even, half * ~is_even])]
 
 
 def _with_deltas(static: Rows, deltas: Deltas) -> Rows:

@@ -1,6 +1,7 @@
 """Millions of strings in one buffer, with no object for each."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress
@@ -26,6 +27,11 @@ class Packed:
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Packed":
         return cls.from_data("\0".join([*strings, ""]).encode())
+
+    @classmethod
+    def of_paths(cls, paths: Iterable[str]) -> "Packed":
+        """Or URLs. They keep their bytes, which need not be UTF-8."""
+        return cls.from_data(os.fsencode("\0".join([*paths, ""])))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

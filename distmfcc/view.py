@@ -134,7 +134,7 @@ def _glance(location: str) -> tuple[int, int]:
     if is_url(location):
         from distmfcc.remote.reading import sizes_and_times
 
-        size = sizes_and_times(Packed.from_data(os.fsencode(location) + b"\0")).item(0)
+        size = sizes_and_times(Packed.of_paths([location])).item(0)
         if not size:
             raise FileNotFoundError(0, "it is missing or forbidden")
         return size, 0

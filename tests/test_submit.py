@@ -258,8 +258,8 @@ def test_the_profile_names_the_stage_that_was_held_up(audio, output, monkeypatch
         perf_counter=lambda: time.perf_counter() + 3600 * len(hours),
         monotonic=time.monotonic,
     )
-    for module in ("stages", "order", "coordinator"):
-        monkeypatch.setattr(f"distmfcc.{module}.time", clocks)
+    for module in ("distmfcc.stages", "distmfcc.order", "distmfcc.coordinator"):
+        monkeypatch.setattr(f"{module}.time", clocks)
     report, _ = run_job(audio, output)
     assert f"Bottleneck: {stage} (" in str(report.profile)
     assert sum(report.profile.seconds.values()) == pytest.approx(report.seconds)

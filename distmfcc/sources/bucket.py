@@ -25,7 +25,7 @@ def walk(url: str, output: str, passed_over: Counter[str]) -> Iterator[_Run]:
 
     The name of a web link keeps its query, so only `shown` may make an id of it.
     """
-    status = sizes_and_times(Packed.from_data(os.fsencode(url) + b"\0"))
+    status = sizes_and_times(Packed.of_paths([url]))
     if status.any() and (is_web(url) or not _is_marker(url.rpartition("/")[2], status[0, 0])):
         cut = (url.partition("?")[0] if is_web(url) else url).rindex("/") + 1
         yield Siblings(url[:cut], "", [url[cut:]]), status

@@ -1,7 +1,6 @@
 """Lists the clips of all inputs, each through the reader of its format."""
 
 import importlib
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -152,7 +151,7 @@ def _archives(locations: list[str]) -> list[Archive]:
     result: list[Archive] = []
     for is_remote, group in groupby(locations, is_url):
         names = list(group)
-        paths = Packed.from_data(os.fsencode("\0".join(names) + "\0"))
+        paths = Packed.of_paths(names)
         result += map(Archive, names, *sizes_and_times(paths, is_remote).tolist())
     return result
 

@@ -59,4 +59,4 @@ def _read_remote(url: str, offsets: list[int]) -> tuple[int, Iterator[memoryview
         with refusing_the_job(url):
             yield from read_ranges((url, offset, _HEADER_BYTES) for offset in offsets)
 
-    return int(sizes_and_times(Packed.of([url]))[1, 0]), headers()
+    return int(sizes_and_times(Packed.of_paths([url]))[1, 0]), headers()

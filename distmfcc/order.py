@@ -13,7 +13,7 @@ from distmfcc.guards import Flags
 from distmfcc.holdings import check_output, examine
 from distmfcc.job import Job
 from distmfcc.packed import Packed
-from distmfcc.plan import FILE_COST_BYTES, costs
+from distmfcc.plan import costs
 from distmfcc.report import Changes, Report
 from distmfcc.sources.clips import Clips, Files
 from distmfcc.sources.entries import ReadOptions
@@ -25,11 +25,11 @@ from distmfcc.store.destination import Found, refusing
 from distmfcc.store.index import Index
 from distmfcc.wording import plural
 
-SMALL_JOB_BYTES = 256 << 20
-"""Below this, about four hours of FLAC, starting a cluster costs more than it saves."""
+SMALL_JOB_BYTES = 4 << 30
+"""Below this, about 65 hours of FLAC, starting a cluster costs more than it saves."""
 
-_GPU_LEAD = 64  # one GPU is through 16 GiB by the time that a cluster is up
-_LIKELY_FILE_BYTES = {"cpu": FILE_COST_BYTES, "gpu": 256 << 10}
+_GPU_LEAD = 4  # one GPU is through 16 GiB by the time that a cluster is up
+_LIKELY_FILE_BYTES = {"cpu": 64 << 10, "gpu": 256 << 10}
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ MIB = 1 << 20
 SMALLEST_BATCH_BYTES = MIB // 16
 
 _DEFAULT_BATCH_BYTES = {"gpu": 128 * MIB, "cpu": 16 * MIB}
-_MAX_DEFAULT_THREADS = {"gpu": 12, "cpu": 6}  # more only wait for the GIL
+_MAX_DEFAULT_THREADS = {"gpu": 12, "cpu": 32}  # more only wait for the GIL
 _MEMORY_PER_DECODER = 1024 * MIB
+_MEMORY_PER_CPU_THREAD = 256 * MIB
 _DECODED_BYTES = 32 * MIB
 # On the host: a batch's bytes, its features, and as much again in tables or copies.
 _BUFFERS_PER_BATCH = {"host": 3, "GPU": GPU_BATCHES_PER_LANE}
@@ -42,7 +43,8 @@ class Share:
         return cls(len(usable_cores()), psutil.virtual_memory().total)
 
     def threads(self, options: ClusterOptions, device: str) -> int:
-        return options.threads or max(1, min(self.cores, _MAX_DEFAULT_THREADS[device]))
+        by_memory = self.memory // _MEMORY_PER_CPU_THREAD if device == "cpu" else self.cores
+        return options.threads or max(1, min(self.cores, by_memory, _MAX_DEFAULT_THREADS[device]))
 
     def decoders(self, options: ClusterOptions) -> int:
         """Processes beside a GPU: a few more than cores, as some are always waiting for it."""

@@ -26,7 +26,7 @@ from distmfcc.errors import RunCancelled
 from distmfcc.forks import DECODERS, POLL_SECONDS
 from distmfcc.job import Job
 from distmfcc.passing import retried
-from distmfcc.plan import Task, balanced_bounds, costs
+from distmfcc.plan import Task, balanced_bounds
 from distmfcc.profiling import Effort
 from distmfcc.resources import Abilities, Pools, Share, memory_limits
 from distmfcc.routes.dispatch import Routes, load_gpu_route
@@ -109,9 +109,8 @@ class Worker:
         files, limits = task.files, self._limits
         clock = StageClock(self._routes.mark)
         shard = Shard(task, self._setting, RowWriter(self._array), clock)
-        cost = int(costs(files).sum())
-        busy_threads = min(self.abilities.threads, cost // limits.smallest_stretch_bytes)
-        bounds = balanced_bounds(files, max(cost // limits.stretch_bytes + 1, busy_threads))
+        busy_threads = min(self.abilities.threads, shard.cost // limits.smallest_stretch_bytes)
+        bounds = balanced_bounds(files, max(shard.cost // limits.stretch_bytes + 1, busy_threads))
         stretches = [np.arange(start, stop) for start, stop in pairwise(bounds)]
         queued = [
             self._pools.readers.apply_async(self._routes.take, (shard, at)) for at in stretches

@@ -127,7 +127,7 @@ def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsy
         report, store = run_job(tmp_path / "audio", output, given, cluster=settings)
         assert set(report.tasks_by_worker) == set(client.nthreads())
         assert_holds(store, corpus, device)
-        threads = Share(len(usable_cores()) // 2, 0).threads(ClusterOptions(), device)
+        threads = Share(len(usable_cores()) // 2, 1 << 40).threads(ClusterOptions(), device)
         assert f"2 workers with {threads} thread" in capsys.readouterr().err
 
     assert set(client.run(lambda: len(remote._posts)).values()) == {0}

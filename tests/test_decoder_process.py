@@ -12,7 +12,7 @@ import pytest
 
 import distmfcc
 from distmfcc import RunCancelled, RunError, forks, resources
-from distmfcc.routes import decoder_process, dispatch, mishaps
+from distmfcc.routes import cpu, decoder_process, dispatch, mishaps
 from distmfcc.routes.pulse import Pulse
 from tests.bad_reads import bad_reads, spoil, times_met  # noqa: F401
 from tests.processes import is_alive, wait_for
@@ -20,6 +20,7 @@ from tests.servers import WebServer
 from tests.support import (
     assert_holds,
     assert_same_bits,
+    assert_same_stores,
     encode,
     put,
     python_environment,
@@ -345,3 +346,26 @@ def test_a_killed_worker_leaves_no_decoder_or_command(tmp_path):
         finally:
             process.kill()
     wait_for(lambda: not any(map(is_alive, family)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_with_many_threads_the_decoders_compute_the_same_bits(audio, tmp_path, monkeypatch, dtype):
+    write_corpus(audio, 12)
+    options = {"features": {"preset": "mfcc-39", "dither_lsb": 1}, "store": {"dtype": dtype}}
+    options |= {"audio": {"speeds": [0.9, 1]}, "cluster": {"device": "cpu", "threads": 5}}
+    _, expected = run_job(audio, tmp_path / "here", **options)
+
+    asked, compute = [], decoder_process.DecoderProcess.compute
+
+    def kill_the_first(decoder, *rest):
+        asked.append(decoder)
+        if asked[0] is decoder:
+            os.kill(decoder._fork._pid, signal.SIGKILL)
+        return compute(decoder, *rest)
+
+    monkeypatch.setattr(cpu, "_WORTH_AN_ENGINE", 0)
+    monkeypatch.setattr(decoder_process.DecoderProcess, "compute", kill_the_first)
+    report, store = run_job(audio, tmp_path / "there", **options)
+    assert len(asked) > 5
+    assert not report.failures
+    assert_same_stores(store, expected)

@@ -74,6 +74,7 @@ def test_one_gpu_takes_a_larger_job_without_a_cluster(
     job = Job(input=tmp_path / "audio", output=tmp_path / "out")
     cost = costs(order.accept(job, False, lambda device: None).files).sum()
     monkeypatch.setattr(order, "SMALL_JOB_BYTES", cost // limit)
+    monkeypatch.setattr(order, "_LIKELY_FILE_BYTES", {"cpu": 0, "gpu": 0})
     accepted = order.accept(job, False, lambda device: None)
     assert (accepted.device, accepted.in_process) == ("gpu" if has_gpu else "cpu", in_process)
 

@@ -15,7 +15,7 @@ _ITEMS_PER_THREAD = 8  # in a round, whose results are all held until it ends
 class Helpers:
     def __init__(self, submit: Callable[[Callable[[], None]], object], threads: int) -> None:
         """`submit` queues a call on the pool. The caller is one of the `threads`."""
-        self._submit, self._threads = submit, threads
+        self._submit, self.threads = submit, threads
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """The results in order. An item is drawn only when a thread is ready for it.
@@ -25,13 +25,13 @@ class Helpers:
         """
         remaining = iter(items)
         while True:
-            this_round = _Round(function, islice(remaining, self._threads * _ITEMS_PER_THREAD))
-            for _ in range(self._threads - 1):
+            this_round = _Round(function, islice(remaining, self.threads * _ITEMS_PER_THREAD))
+            for _ in range(self.threads - 1):
                 self._submit(this_round.work)
             this_round.work()
             results = this_round.results()
             yield from results
-            if len(results) < self._threads * _ITEMS_PER_THREAD:
+            if len(results) < self.threads * _ITEMS_PER_THREAD:
                 return
 
     def for_each(self, function: Callable[[Item], object], items: Iterable[Item]) -> None:

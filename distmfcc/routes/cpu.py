@@ -7,9 +7,11 @@ from functools import partial
 from itertools import islice
 
 from distmfcc.engines.base import Want
+from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.forks import Lost
 from distmfcc.passing import Backoff
 from distmfcc.routes.decoder import Failed, Filled, Long, Lot, Step, Steps
+from distmfcc.routes.decoder_child import Compute
 from distmfcc.routes.decoder_pool import DecoderPool
 from distmfcc.routes.decoder_process import CannotStart, DecoderProcess, cannot_start
 from distmfcc.routes.encoders import Encoder
@@ -22,12 +24,16 @@ from distmfcc.sources.entries import Access
 from distmfcc.sources.fetch import reason_for
 
 _MOST_FALSE_STARTS = 5
+_FEW_THREADS = 4  # more would wait for the GIL, so the decoders' processes compute too
+_WORTH_AN_ENGINE = 16 << 20  # of a task's cost: each process must first import one
 
 
 class CpuRoute:
     """Each calling thread borrows a decoder's process, and with it a batch."""
 
     def __init__(self, setting: Setting, encoder: Encoder) -> None:
+        is_on_gpu = isinstance(encoder.engine, GpuEngine)
+        self._has_many_threads = not is_on_gpu and setting.helpers.threads > _FEW_THREADS
         self._setting, self._encoder, self._engine = setting, encoder, encoder.engine
         self.decoders = DecoderPool(setting, encoder.engine.pin)
         self._streak = Streak(setting.allow_failures)
@@ -110,17 +116,23 @@ class CpuRoute:
                     if step is None:
                         self._streak.end(_lot(shard, entries[at:][:1]))
                 if isinstance(step, Filled):
-                    self._compute(shard, step, entries[step.entries])
+                    self._compute(decoder, shard, step, entries[step.entries])
                     self._streak.end(_lot(shard, entries[step.entries[:1]]))
                 elif isinstance(step, Failed) and not backoff.allows_retry(step.error):
                     failed = entries[step.entries]
                     position = shard.files.files_of(failed[:1]).item()
                     shard.fail(failed, reason_for(step.error, shard.files, position))
 
-    def _compute(self, shard: Shard, batch: Filled, entries: Positions) -> None:
+    def _compute(
+        self, decoder: DecoderProcess, shard: Shard, batch: Filled, entries: Positions
+    ) -> None:
         clips, sources = shard.at_all_speeds(batch.clips, entries)
-        with shard.clock.timing("features"):
-            encoded = self._encoder.compute(batch.data, clips)
+        if self._has_many_threads and shard.cost >= _WORTH_AN_ENGINE:
+            wanted = Compute(len(batch.data), clips, self._setting.dtype)
+            encoded = decoder.compute(wanted, shard.clock, shard.check)
+        else:
+            with shard.clock.timing("features"):
+                encoded = self._encoder.compute(batch.data, clips)
         shard.store(encoded, clips, sources)
 
     def _take_long(

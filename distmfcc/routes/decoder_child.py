@@ -3,15 +3,19 @@
 import mmap
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.audio.batch import Clips
+from distmfcc.engines.base import Engine
 from distmfcc.errors import ClipError, DistmfccError, as_user_error
 from distmfcc.routes.decoder import Decoder, Filled, Step
+from distmfcc.routes.encoders import Encoded, Encoder
 from distmfcc.routes.pulse import Pulse
 from distmfcc.routes.setting import Sizing
 from distmfcc.stages import StageClock
@@ -23,6 +27,14 @@ class Wanted(NamedTuple):
     url: str
     offset: int
     size: int
+
+
+class Compute(NamedTuple):
+    """Asks for the features of the batch that was handed over last."""
+
+    size: int
+    clips: Clips
+    dtype: str
 
 
 class Surprise(NamedTuple):
@@ -46,11 +58,11 @@ def mapped(descriptor: int) -> tuple[Pulse, NDArray[np.uint8]]:
 class Stepper:
     """Answers a lot, and then each None, with a step and the seconds of it that went on reading.
 
-    Data that lies in the buffer travels as its length.
+    Data that lies in the buffer travels as its length. `Compute` may come between two steps.
     """
 
     def __init__(self, sizing: Sizing, pipe: Connection, memory: int) -> None:
-        self._pipe = pipe
+        self._recipe, self._pipe = sizing.recipe, pipe
         self._pulse, self._buffer = mapped(memory)
         self._decoder = Decoder(sizing, self._buffer, self._pulse, self._read_range)
 
@@ -58,14 +70,28 @@ class Stepper:
         steps: Iterator[Step] = iter(())
         clock = StageClock()
         while True:
-            if lot := self._pipe.recv():
-                steps = self._decoder.steps(lot, clock)
+            work: Callable[[], object]
+            if isinstance(message := self._pipe.recv(), Compute):
+                work = partial(self._compute, message)
+            else:
+                steps = self._decoder.steps(message, clock) if message else steps
+                work = partial(next, steps, None)
             clock.seconds["read"] = 0.0
-            self._pipe.send((self._next(steps), clock.seconds["read"]))
+            self._pipe.send((self._answer(work), clock.seconds["read"]))
 
-    def _next(self, steps: Iterator[Step]) -> object:
+    @cached_property
+    def _engine(self) -> Engine:
+        from distmfcc.engines.cpu import CpuEngine
+
+        return CpuEngine(self._recipe)
+
+    def _compute(self, wanted: Compute) -> Encoded:
+        encoder = Encoder(self._engine, self._recipe, wanted.dtype)
+        return encoder.compute(self._buffer[: wanted.size], wanted.clips)
+
+    def _answer(self, work: Callable[[], object]) -> object:
         try:
-            step: Any = next(steps, None)
+            step: Any = work()
         except (DistmfccError, ImportError) as error:
             return as_user_error(error)
         except Exception as error:

@@ -17,10 +17,11 @@ from distmfcc.audio.file import nameless_file
 from distmfcc.errors import ClipError, DistmfccError, RunError
 from distmfcc.forks import DECODERS, EXIT_SECONDS, Fork, Lost
 from distmfcc.routes.decoder import Filled, Lot, Steps
-from distmfcc.routes.decoder_child import Stepper, Surprise, Wanted, mapped, shared_size
+from distmfcc.routes.decoder_child import Compute, Stepper, Surprise, Wanted, mapped, shared_size
+from distmfcc.routes.encoders import Encoded
 from distmfcc.routes.setting import Setting
 from distmfcc.sources.fetch import read_range
-from distmfcc.stages import StageClock
+from distmfcc.stages import Stage, StageClock
 
 
 class DecoderProcess:
@@ -43,16 +44,21 @@ class DecoderProcess:
                 with _starting(), clock.timing("decode"):
                     self._fork.begin(partial(Stepper, self._sizing), check)
                 self.is_new = False
-            step = self._ask(lot, clock, check)
+            step = self._ask(lot, "decode", clock, check)
             while step is not None:
                 if isinstance(step, Filled) and isinstance(step.data, int):
                     step = step._replace(data=self._buffer[: step.data])
                 yield step
                 check()
-                step = self._ask(None, clock, check)
+                step = self._ask(None, "decode", clock, check)
         except BaseException:
             self.close()
             raise
+
+    def compute(self, wanted: Compute, clock: StageClock, check: Callable[[], None]) -> Encoded:
+        """On the CPU, while `steps` stands at a batch. Raises Lost."""
+        encoded: Encoded = self._ask(wanted, "features", clock, check)
+        return encoded
 
     def hang_up(self) -> None:
         self._fork.hang_up()
@@ -61,10 +67,11 @@ class DecoderProcess:
         self.is_open = False
         self._fork.close(wait_seconds)
 
-    def _ask(self, lot: Lot | None, clock: StageClock, check: Callable[[], None]) -> Any:
-        message: object = lot
+    def _ask(
+        self, message: object, stage: Stage, clock: StageClock, check: Callable[[], None]
+    ) -> Any:
         downloading = 0.0
-        with clock.timing("decode"):
+        with clock.timing(stage):
             while isinstance(answer := self._fork.ask(message, check, self._beats), Wanted):
                 check()
                 started = time.perf_counter()
@@ -74,7 +81,7 @@ class DecoderProcess:
                     message = error
                 downloading += time.perf_counter() - started
         step, reading = answer
-        clock.move(max(reading, downloading), "decode", "read")
+        clock.move(max(reading, downloading), stage, "read")
         if isinstance(step, DistmfccError):
             raise step
         if isinstance(step, Surprise):

@@ -12,7 +12,7 @@ from distmfcc.dsp.moments import Sums, sums_width
 from distmfcc.dsp.resampling import rate_at_speed, resampled_length
 from distmfcc.dsp.stored_rows import starts_of
 from distmfcc.errors import RunCancelled
-from distmfcc.plan import Task
+from distmfcc.plan import Task, costs
 from distmfcc.routes.cuts import fitted
 from distmfcc.routes.encoders import Encoded
 from distmfcc.routes.setting import Setting
@@ -54,6 +54,7 @@ class Shard:
         self._stored = [_Stored(Place(), nothing, nothing, no_sums)]
         self._misfits: list[int] = []
         files = self.files = self.task.files
+        self.cost = int(costs(files).sum())
         self.is_settled = np.zeros(files.entry_count, bool)
         """Whether each entry is stored or has failed."""
         self.decoded_on_gpu = np.zeros(files.entry_count, bool)

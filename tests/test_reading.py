@@ -197,6 +197,14 @@ def test_the_disk_hears_of_a_batch_only_if_the_last_needed_it(store, expected, m
         assert asked == [(start // 16 * 1284, 1284)] * times
 
 
+@pytest.mark.parametrize("shape", [(251, 80), (252, 80), (1000, 80), (2000, 13)])
+def test_bytes_decode_alike_however_many_rows_there_are(shape):
+    random = np.random.default_rng(0)
+    stored = random.integers(256, size=shape, dtype=np.uint8)
+    scaling = random.standard_normal((2, shape[1]), np.float32)
+    assert_same_bits(encoding.decode(stored, scaling), stored * scaling[1] + scaling[0])
+
+
 def test_every_half_widens_as_by_a_cast():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     finite = halves[np.isfinite(halves)]

@@ -31,6 +31,7 @@ _BLOCK_SAMPLES = 1 << 17  # of frames, which then stay in the L2 cache
 _SHARED_BLOCK_SAMPLES = 1 << 18  # threads do better with fewer calls, as each needs the GIL
 _STEP_SAMPLES = 1 << 19  # the other stages touch less memory, and are cheaper in fewer calls
 _FINISHED_VALUES = 1 << 17
+_CLAMPED_FRAMES = 1000  # they are transposed, which a power of two would make slow
 _CHECKED_SAMPLES = 1 << 19
 _DITHER_STEP = 1 << 15
 
@@ -147,7 +148,7 @@ class CpuEngine:
         if self._has_clamp:
             shape = len(rows), recipe.raw_dims
             raw = static if recipe.dct is None else np.empty(shape, np.float32)
-            peak, piece = self._fill_raw(raw, samples, call, threads), _piece_frames(raw)
+            peak, piece = self._fill_raw(raw, samples, call, threads), _CLAMPED_FRAMES
 
             def clamp(first: int) -> None:
                 static[first : first + piece] = self._steps.static(raw[first : first + piece], peak)

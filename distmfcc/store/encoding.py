@@ -20,6 +20,7 @@ Ranges = NDArray[np.float32]
 """(clips or chunks, 2, dims): the `range_of` each."""
 
 
+_LONG_ROW = 5000  # NumPy copies an operand that it broadcasts over much shorter rows
 _LARGEST_BYTE = np.float32(255)
 # A GPU takes subnormal numbers for zero. With nothing kept below this, they decide no byte.
 _NEGLIGIBLE = np.float32(2.0**-96)
@@ -74,9 +75,17 @@ def decode(stored: Stored, scaling: Scaling | None = None, out: Rows | None = No
     """Any rows of a clip. Only uint8 has a `scaling`; its product and its sum are each rounded."""
     out = np.empty(stored.shape, np.float32) if out is None else out
     out[...] = stored
-    if scaling is not None:
-        out *= scaling[1]
-        out += scaling[0]
+    if scaling is None:
+        return out
+    rest, group = out, -(-_LONG_ROW // out.shape[1])
+    if len(out) >= 4 * group and out.flags.c_contiguous:
+        end = len(out) // group * group
+        wide, rest = out[:end].reshape(end // group, -1), out[end:]
+        offsets, scales = scaling[:, None].repeat(group, axis=1).reshape(2, -1)
+        wide *= scales
+        wide += offsets
+    rest *= scaling[1]
+    rest += scaling[0]
     return out
 
 

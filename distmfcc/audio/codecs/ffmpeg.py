@@ -1,7 +1,7 @@
 """Decodes through PyAV. FFmpeg is told the container, and can open nothing but these bytes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -25,6 +25,7 @@ from distmfcc.errors import ClipError
 Check = Callable[[AudioFile, int], object]
 """Raises ClipError unless the container that starts at this offset is whole."""
 
+_JOINED_SAMPLES = 1 << 15
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _NAMES = {"opus": "Opus", "vorbis": "Vorbis", "speex": "Speex", "wavpack": "WavPack"}
 _NAMES |= {"shorten": "Shorten", "ac3": "AC-3", "eac3": "E-AC-3", "wmav1": "WMA", "wmav2": "WMA"}
@@ -49,6 +50,32 @@ class _Bytes(RepairedFile):
             return 0
 
 
+def _joined(frames: Iterator[Any]) -> Iterator[Any]:
+    """Runs of frames of one format, as one: Python takes as long over a frame as FFmpeg does.
+
+    An error waits for the samples before it to be taken, since they may be all that is wanted.
+    """
+    from av import AudioFifo
+
+    fifo, count, error = AudioFifo(), 0, None
+    try:
+        for frame in frames:
+            frame.pts = None  # or the queue would judge the times
+            try:
+                fifo.write(frame)
+            except ValueError:  # another format
+                yield from filter(None, [fifo.read()])
+                (fifo := AudioFifo()).write(frame)
+            if (count := count + frame.samples) >= _JOINED_SAMPLES:
+                yield fifo.read()
+                count = 0
+    except Exception as raised:
+        error = raised
+    yield from filter(None, [fifo.read()])
+    if error:
+        raise error
+
+
 class FfmpegStream(Stream):
     """The first audio track in a range of a file."""
 
@@ -62,6 +89,7 @@ class FfmpegStream(Stream):
         self._file, self._part, self._check = file, part, check
         self._bytes = _Bytes(file, part)
         self._container: Any = None
+        self._invalid_data = av.InvalidDataError
         limits = {"format_whitelist": demuxer, "protocol_whitelist": "none"}
         try:
             with self._explaining():
@@ -106,7 +134,7 @@ class FfmpegStream(Stream):
         self.dtype = INT16 if is_exact and self._bits <= 16 else FLOAT32
         seconds = (track.duration or 0) * track.time_base or (self._container.duration or 0) / 1e6
         self.expected_samples = max(0, round(seconds * self.rate))
-        self._reader = BlockReader(chain([self._samples_of(first)], map(self._samples_of, frames)))
+        self._reader = BlockReader(map(self._samples_of, chain([first], _joined(frames))))
 
     def _decoded(self, track: Any) -> Iterator[Any]:
         audit = AUDITS.get(self._demuxer, Audit)(self._file, *self._part[1:], track)
@@ -122,11 +150,11 @@ class FfmpegStream(Stream):
         audit.finish(self._done, rate)
 
     def _frames_in(self, packet: Any) -> Any:
-        import av
-
-        if not packet.is_corrupt:
-            with suppress(av.InvalidDataError):
+        try:
+            if not packet.is_corrupt:
                 return packet.decode()
+        except self._invalid_data:
+            pass
         if self._is_last(packet):
             raise ClipError(
                 f"truncated or damaged: its last frame of {self.name} cannot be decoded. "

@@ -43,7 +43,7 @@ def compare_whole_jobs(parts: list[str], options: argparse.Namespace) -> bool:
                     seconds, notes = timing.seconds, [timing.memory, timing.error]
                     are_right &= timing.is_within_limits
                 else:
-                    name, run, _, workers = PEERS[part]
+                    name, run, _, workers, _ = PEERS[part]
                     hours = options.lhotse_hours if "lhotse" in part else None
                     fraction = 1 if part == "io" else (hours or options.peer_hours) / options.hours
                     share, notes = corpus.share(fraction, workers), ["", ""]

@@ -230,15 +230,19 @@ class Peer(NamedTuple):
     start_up: str = ""
     """The least that a script must do first."""
     workers: int = CORES
+    pace: float = 1
+    """Roughly, beside the script's. A slower one is timed on less."""
 
 
 PEERS = {
-    "script": Peer("The script", script, "import torch, torchaudio; torch.ones(1).cuda()", LOADERS),
-    "torchaudio": Peer("torchaudio, a process a core", torchaudio_pool, "import torchaudio"),
+    "script": Peer(
+        "DataLoader + torchaudio", script, "import torch, torchaudio; torch.ones(1).cuda()", LOADERS
+    ),
+    "torchaudio": Peer("torchaudio on all cores", torchaudio_pool, "import torchaudio", pace=0.5),
     "tool": Peer("The preset's tool", tool_pool, "import scipy.fft, {tool}"),
-    "lhotse-gpu": Peer("Lhotse, GPU batches", lhotse_gpu),
+    "lhotse-gpu": Peer("Lhotse on the GPU", lhotse_gpu, pace=0.15),
     "lhotse": Peer("Lhotse, its default MFCC", lhotse_cpu),
-    "lhotse-same": Peer("Lhotse, the same sizes", lhotse_cpu_same_sizes, "import h5py, lhotse"),
+    "lhotse-same": Peer("Lhotse on all cores", lhotse_cpu_same_sizes, "import lhotse", pace=0.3),
     "decode": Peer("Only decoding", decode_only),
     "io": Peer("Only reading and writing", read_and_write),
 }

@@ -1,6 +1,7 @@
 """The cells that are whole jobs."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from benchmarks.peers import PEERS, seconds_to_run
 from benchmarks.tables import duration, print_table
 from benchmarks.whole_job import time_command, time_submit
 from tests.peers import PEERS as TOOLS
+
+Seconds = dict[str, float]
+"""By tool, with ours first."""
 
 _TIMERS = {"command": time_command, "submit": time_submit}
 
@@ -63,6 +67,9 @@ class Cell(NamedTuple):
 
 
 TEN_CLIPS = Shape(10 * 12.3 / 3600)
+HEADLINE = Cell(
+    Shape(1000), peers=("script", "torchaudio", "lhotse-same", "lhotse-gpu"), peer_hours=70
+)
 
 CELLS = [
     Cell(TEN_CLIPS, "command", "cpu", ("tool", "torchaudio")),
@@ -73,11 +80,11 @@ CELLS = [
     Cell(Shape(10), "command", "gpu"),
     Cell(Shape(10), "submit", "cpu", ("torchaudio", "lhotse-same")),
     Cell(Shape(10), "submit", "gpu"),
-    Cell(Shape(100), "command", "cpu", ("torchaudio", "lhotse-same"), 16),
+    Cell(Shape(100), "command", "cpu", ("torchaudio", "lhotse-same"), 50),
     Cell(Shape(100), "submit", "gpu", peer_hours=30),
     Cell(Shape(500), peer_hours=30, speeds=(0.9, 1.0, 1.1)),
     Cell(Shape(500), peer_hours=20, preset="lhotse-fbank", dtype="float16"),
-    Cell(Shape(1000), peer_hours=70),
+    HEADLINE,
     Cell(Shape(100, packing="tar"), peer_hours=20, preset="whisper"),
     Cell(Shape(100, packing="parquet"), peer_hours=20, preset="kaldi-fbank", dtype="uint8"),
     Cell(Shape(100, clip_seconds=3600, packing="segments"), peer_hours=30, preset="kaldi-mfcc"),
@@ -96,7 +103,9 @@ CELLS = [
 ]
 
 
-def compare(cells: list[Cell], speech: Path, work: Path, seed: int) -> list[str]:
+def compare(
+    cells: list[Cell], speech: Path, work: Path, seed: int, on_headline: Callable[[Seconds], None]
+) -> list[str]:
     """Returns the cells whose features are over their limits."""
     wrong = []
 
@@ -108,7 +117,11 @@ def compare(cells: list[Cell], speech: Path, work: Path, seed: int) -> list[str]
                     job = Work(cell.preset, shape.rate, cell.speeds, cell.dtype)
                     with scratch_folder(folder) as scratch:
                         ours = _TIMERS[cell.interface](corpus, scratch, cell.device, job)
-                    theirs, peer = min(_time_peer(p, cell, corpus, job, folder) for p in cell.peers)
+                    timed = [_time_peer(name, cell, corpus, job, folder) for name in cell.peers]
+                    theirs, label, note = min(timed)
+                    if cell == HEADLINE:
+                        on_headline({"distmfcc": ours.seconds} | {t[1]: t[0] for t in timed})
+                    peer = f"{label}: {duration(theirs)}{note}"
                     if not ours.is_within_limits:
                         wrong.append(" | ".join([*cell.labels(), ours.error]))
                     times = duration(ours.seconds), peer, f"{theirs / ours.seconds:.1f}"
@@ -119,14 +132,18 @@ def compare(cells: list[Cell], speech: Path, work: Path, seed: int) -> list[str]
     return wrong
 
 
-def _time_peer(name: str, cell: Cell, corpus: Corpus, job: Work, folder: Path) -> tuple[float, str]:
-    """Its seconds for the whole corpus, and how they came about."""
+def _time_peer(
+    name: str, cell: Cell, corpus: Corpus, job: Work, folder: Path
+) -> tuple[float, str, str]:
+    """Its seconds for the whole corpus, its label, and how they came about."""
     peer = PEERS[name]
-    share = corpus.share((cell.peer_hours or cell.shape.hours) / cell.shape.hours, peer.workers)
+    fraction = cell.peer_hours * peer.pace / cell.shape.hours if cell.peer_hours else 1
+    share = corpus.share(fraction, peer.workers)
     with scratch_folder(folder) as scratch:
         seconds = in_a_fork(peer.run, share, scratch, job) * corpus.seconds / share.seconds
     note = f", from {share.seconds / 3600:,.0f} h" * (share.seconds < corpus.seconds)
     if cell.interface == "command" and not cell.peer_hours:
         start_up = seconds_to_run(peer.start_up.format(tool=TOOLS[cell.preset].module))
         seconds, note = seconds + start_up, f", with {duration(start_up)} to start"
-    return seconds, f"{peer.label}: {duration(seconds)}{note}"
+    print(f"{peer.label}: {duration(seconds)}{note}", file=sys.stderr)
+    return seconds, peer.label, note

@@ -18,7 +18,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from benchmarks import codecs
-from distmfcc.children import usable_cores
+from distmfcc.processes.children import usable_cores
 
 RATE = 16_000
 CORES = len(usable_cores())

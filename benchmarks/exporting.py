@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.stores import Clips, speech_features, write_large_store
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.index import Index

@@ -25,19 +25,19 @@ import distributed
 import numpy as np
 import psutil
 
-from distmfcc import order as orders
-from distmfcc.cluster import remote
-from distmfcc.cluster.crew import DaskCrew
-from distmfcc.coordinator import coordinate
-from distmfcc.crew import Done, Line
+from distmfcc.basics.packed import Packed
+from distmfcc.basics.profiling import Effort
+from distmfcc.cluster import on_worker
+from distmfcc.cluster.dask_crew import DaskCrew
 from distmfcc.dsp.moments import sums_width
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.errors import RunCancelled
 from distmfcc.job import Job
-from distmfcc.packed import Packed
-from distmfcc.plan import FILE_COST_BYTES, Plan, Task, divide
-from distmfcc.profiling import Effort
-from distmfcc.resources import Abilities
+from distmfcc.planning import order as orders
+from distmfcc.planning.resources import Abilities
+from distmfcc.planning.tasks import FILE_COST_BYTES, Plan, Task, divide
+from distmfcc.running.coordinator import coordinate
+from distmfcc.running.crew import Done, Line
 from distmfcc.sources.clips import Clips, Files, Positions
 from distmfcc.sources.listing import Listing
 from distmfcc.store.records import DoneRecord, record_path
@@ -194,8 +194,8 @@ def serve(name: str, folder: str, workers: int) -> None:
     settings |= {"worker.memory.monitor-interval": "10s", "admin.system-monitor.interval": "10s"}
     with (
         dask.config.set({f"distributed.{k}": v for k, v in settings.items()}),
-        patch.object(remote, "new_worker", lambda job, *_: _Sleeper(case, job)),
-        patch.object(remote, "choose_device", return_value=(case.device, None)),
+        patch.object(on_worker, "new_worker", lambda job, *_: _Sleeper(case, job)),
+        patch.object(on_worker, "choose_device", return_value=(case.device, None)),
     ):
         asyncio.run(run())
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import distmfcc
 from benchmarks.corpus import RATE, clip_lengths, read_speech
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.store import encoding, layout
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.index import Index, Summary

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from distmfcc.integrations.exports.common import Exported
     from distmfcc.integrations.exports.formats import export
     from distmfcc.job import Job
-    from distmfcc.preview import Preview, plan_job
+    from distmfcc.planning.preview import Preview, plan_job
     from distmfcc.remote import Url
     from distmfcc.report import Progress, Report
     from distmfcc.run import Run, submit
     from distmfcc.store.reader import Store
-    from distmfcc.tidying import tidy
+    from distmfcc.store.tidying import tidy
     from distmfcc.verification.check import verify
     from distmfcc.verification.result import Verification
     from distmfcc.whisper import whisper_input
@@ -65,15 +65,15 @@ _MODULES = {
     "info": "inspection.summary",
     "Info": "inspection.result",
     "Job": "job",
-    "plan_job": "preview",
+    "plan_job": "planning.preview",
     "plot": "inspection.plotting",
-    "Preview": "preview",
+    "Preview": "planning.preview",
     "Progress": "report",
     "Report": "report",
     "Run": "run",
     "submit": "run",
     "Store": "store.reader",
-    "tidy": "tidying",
+    "tidy": "store.tidying",
     "Verification": "verification.result",
     "verify": "verification.check",
     "whisper_input": "whisper",

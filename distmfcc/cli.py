@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from distmfcc import store_commands
+from distmfcc.basics.importing import run_as_own_program, without_collections
+from distmfcc.commands import store_commands
+from distmfcc.commands.statuses import INTERRUPTED, REFUSED, STOPPED_EARLY, TOO_MANY_FAILURES
 from distmfcc.errors import JobError, as_user_error
-from distmfcc.importing import run_as_own_program, without_collections
-from distmfcc.statuses import INTERRUPTED, REFUSED, STOPPED_EARLY, TOO_MANY_FAILURES
 from distmfcc.version import __version__
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def submit(
     try:
         with without_collections():
             from distmfcc import run as runs
-            from distmfcc.display import Display
+            from distmfcc.commands.display import Display
         display = Display()
         given = _overrides(inputs, output, preset, device, sample_rate, format, dtype, scheduler)
         job = _job(job_file, given, settings, context.args)
@@ -167,7 +167,7 @@ def plan(
         from dataclasses import replace
         from tempfile import gettempdir
 
-        from distmfcc import preview
+        from distmfcc.planning import preview
 
     try:
         given = _overrides(inputs, output, preset, device, sample_rate, format, dtype)
@@ -188,7 +188,7 @@ def presets(
     name: Annotated[str | None, typer.Argument(help="A preset to print in full, as YAML.")] = None,
 ) -> None:
     """List the presets, or print one."""
-    from distmfcc import catalogue
+    from distmfcc.commands import catalogue
 
     try:
         typer.echo(catalogue.listing() if name is None else catalogue.as_yaml(name))
@@ -200,7 +200,7 @@ def presets(
 @app.command()
 def doctor() -> None:
     """Show the GPUs, the driver and the decoders, and run a kernel."""
-    from distmfcc.doctor import examine
+    from distmfcc.commands.doctor import examine
 
     raise typer.Exit(0 if examine(typer.echo) else 1)
 
@@ -277,7 +277,7 @@ def _as_flag(message: str) -> str:
 
 def _fail(error: Exception, job_file: Path | None) -> NoReturn:
     """Python's own status, 1, would mean a readable store."""
-    from distmfcc.display import Display
+    from distmfcc.commands.display import Display
 
     is_of_flags = isinstance(error, JobError) and not job_file
     Display().say(f"Error: {as_user_error(error)}{_as_flag(str(error)) if is_of_flags else ''}")

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from distmfcc import presets
-from distmfcc.arrays import Kind, kind_of
 from distmfcc.audio.samples import find_bad_sample
+from distmfcc.basics.arrays import Kind, kind_of
 from distmfcc.dsp import moments
 from distmfcc.dsp.dither import seed_of
 from distmfcc.dsp.recipe import build_recipe

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, InstanceOf, NonNegativeInt, ValidationError, field_validator
 
 from distmfcc import presets
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
 from distmfcc.options import AudioOptions, FeatureOptions
 from distmfcc.remote import Url
 from distmfcc.sources.documents import Format

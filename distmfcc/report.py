@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-from distmfcc.profiling import Profile
+from distmfcc.basics.profiling import Profile
+from distmfcc.basics.wording import describe_counts, first_few, hours_text, plural, printable
 from distmfcc.remote import Url
-from distmfcc.wording import describe_counts, first_few, hours_text, plural, printable
 
 _CLIPS_SHOWN = 5
 

@@ -13,7 +13,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from distmfcc.crew import Crew, InProcessCrew, Line
 from distmfcc.errors import (
     DistmfccError,
     JobError,
@@ -22,13 +21,14 @@ from distmfcc.errors import (
     WorkerBroken,
     as_user_error,
 )
-from distmfcc.guards import Flags
-from distmfcc.hosted import HostProcess
 from distmfcc.job import Job, check_is_job
-from distmfcc.order import Order, accept
+from distmfcc.planning.guards import Flags
+from distmfcc.planning.order import Order, accept
 from distmfcc.report import Progress, Report
+from distmfcc.running.crew import Crew, InProcessCrew, Line
+from distmfcc.running.hosted import HostProcess
+from distmfcc.running.shared_storage import remove_old_marks
 from distmfcc.store.destination import Found
-from distmfcc.view import remove_old_marks
 
 if TYPE_CHECKING:
     from distmfcc.cluster.connect import Client
@@ -151,7 +151,7 @@ def submit(
     def work_and_warn(show: Callable[[Progress], None]) -> Report:
         report = work(show)
         if refresh_stats and order.found is Found.FINISHED:
-            from distmfcc.coordinator import refresh_statistics
+            from distmfcc.running.coordinator import refresh_statistics
 
             refresh_statistics(job, line)
             report = replace(report, refreshed_statistics=True)
@@ -170,12 +170,14 @@ def _work_here(order: Order, client: "Client | None", line: Line) -> Work:
     if client is None or order.in_process:
         crew = InProcessCrew(order)
     else:
-        from distmfcc.cluster.crew import DaskCrew
+        from distmfcc.cluster.dask_crew import DaskCrew
 
         crew = DaskCrew(order, client, is_own_cluster=False)
 
     def work(show: Callable[[Progress], None]) -> Report:
-        from distmfcc.coordinator import coordinate  # slow to import, so not before returning
+        from distmfcc.running.coordinator import (
+            coordinate,
+        )  # slow to import, so not before returning
 
         try:
             return coordinate(order, crew, line, show)

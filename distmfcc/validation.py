@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from distmfcc.locations import without_secrets
+from distmfcc.basics.locations import without_secrets
 
 Place = tuple[str, ...]
 """The keys that lead to an option, such as ("cluster", "device")."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distmfcc.arrays import kind_of
+from distmfcc.basics.arrays import kind_of
 from distmfcc.errors import JobError
 
 _FRAMES, _BANDS = 3000, (80, 128)

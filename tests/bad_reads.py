@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from distmfcc.forks import DECODERS
+from distmfcc.processes.forks import DECODERS
 from tests.support import ROOT, put
 
 ALWAYS = 10**9

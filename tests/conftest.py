@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distmfcc import plan, worker
 from distmfcc.engines.gpu.detect import choose_device
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.planning import tasks
 from distmfcc.routes import decoder_pool
 from distmfcc.routes.decoder import Decoder
 from distmfcc.routes.pulse import Pulse
+from distmfcc.running import worker
 from distmfcc.sources import fetch
 from tests.bench import Bench
 from tests.exporting import write_calls
@@ -103,7 +104,7 @@ def output(tmp_path):
 
 @pytest.fixture
 def small_tasks(monkeypatch):
-    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    monkeypatch.setattr(tasks, "_MIN_TASK_BYTES", 1)
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 from distributed import WorkerPlugin, get_worker
 
-from distmfcc.cluster import remote
-from distmfcc.cluster.crew import DaskCrew
-from distmfcc.crew import Line
+from distmfcc.basics.profiling import Effort
+from distmfcc.cluster import on_worker
+from distmfcc.cluster.dask_crew import DaskCrew
 from distmfcc.job import Job
-from distmfcc.plan import Task
-from distmfcc.profiling import Effort
-from distmfcc.resources import Abilities
+from distmfcc.planning.resources import Abilities
+from distmfcc.planning.tasks import Task
+from distmfcc.running.crew import Line
 from tests.processes import eventually
 from tests.support import local_files
 
@@ -35,10 +35,10 @@ class Script(WorkerPlugin):
         self._act, self._on_set_up = act, on_set_up
 
     def setup(self, worker):
-        remote.new_worker = self._new_worker
+        on_worker.new_worker = self._new_worker
 
     def teardown(self, worker):
-        remote.new_worker = _NEW_WORKER
+        on_worker.new_worker = _NEW_WORKER
 
     def _new_worker(self, *_):
         def run(task, on_all_queued):
@@ -50,7 +50,7 @@ class Script(WorkerPlugin):
         return SimpleNamespace(abilities=Abilities("Card", 1, 1), run=run, close=lambda: None)
 
 
-_NEW_WORKER = remote.new_worker
+_NEW_WORKER = on_worker.new_worker
 
 
 class Rehearsal:

@@ -7,8 +7,8 @@ import os
 import numpy as np
 from typer.testing import CliRunner
 
+from distmfcc.basics.packed import Packed
 from distmfcc.cli import app
-from distmfcc.packed import Packed
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.index import Index
 from distmfcc.store.reader import Store

@@ -15,7 +15,7 @@ import soxr
 
 import distmfcc
 from distmfcc import RunError
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.presets import PRESETS
 from distmfcc.sources.clips import Files
 from distmfcc.validation import flattened
@@ -117,7 +117,7 @@ def assert_same_stores(actual, expected):
 
 def interrupt(*job, **options):
     """Runs a job up to its commit, which it does not reach."""
-    stop = mock.patch("distmfcc.tally.Tally.stored", side_effect=RunError("interrupted"))
+    stop = mock.patch("distmfcc.running.tally.Tally.stored", side_effect=RunError("interrupted"))
     with stop, pytest.raises(RunError, match="interrupted"):
         run_job(*job, **options)
 

@@ -13,7 +13,8 @@ import soundfile
 from distributed import LocalCluster
 
 import distmfcc
-from distmfcc import Job, catalogue
+from distmfcc import Job
+from distmfcc.commands import catalogue
 from distmfcc.presets import PRESETS
 from distmfcc.report import Progress
 from tests.support import (
@@ -189,7 +190,7 @@ def test_our_own_programs_leave_out_optional_libraries_that_are_slow_to_load(tmp
     put(tmp_path / "ml_dtypes.py", b"")
     script = """
         import importlib.util, sys
-        from distmfcc.importing import run_as_own_program
+        from distmfcc.basics.importing import run_as_own_program
         assert importlib.util.find_spec("ml_dtypes")
         run_as_own_program()
         import distmfcc.sources.statx

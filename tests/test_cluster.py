@@ -11,16 +11,18 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distmfcc
-from distmfcc import Job, JobError, crew, order, plan
-from distmfcc.children import usable_cores
-from distmfcc.cluster import remote
+from distmfcc import Job, JobError
+from distmfcc.cluster import on_worker
 from distmfcc.cluster.connect import connect
 from distmfcc.errors import WorkerBroken
-from distmfcc.hosted import HostProcess
 from distmfcc.job import ClusterOptions
-from distmfcc.resources import Share
+from distmfcc.planning import order, tasks
+from distmfcc.planning.resources import Share
+from distmfcc.processes.children import usable_cores
+from distmfcc.running import crew
+from distmfcc.running.hosted import HostProcess
+from distmfcc.running.worker import Worker
 from distmfcc.sources.collector import ClipCollector
-from distmfcc.worker import Worker
 from tests.processes import LOOPBACK, eventually
 from tests.support import assert_holds, put, python_environment, run_job, run_python, write_corpus
 
@@ -130,7 +132,7 @@ def test_joining_by_client_or_by_address(tmp_path, corpus, client, device, capsy
         threads = Share(len(usable_cores()) // 2, 1 << 40).threads(ClusterOptions(), device)
         assert f"2 workers with {threads} thread" in capsys.readouterr().err
 
-    assert set(client.run(lambda: len(remote._posts)).values()) == {0}
+    assert set(client.run(lambda: len(on_worker._posts)).values()) == {0}
 
 
 def test_a_worker_that_has_lost_its_set_up_is_set_up_again(tmp_path, corpus, client):
@@ -139,7 +141,7 @@ def test_a_worker_that_has_lost_its_set_up_is_set_up_again(tmp_path, corpus, cli
 
     def forget_once_ready(text):
         if not said:
-            client.run(lambda: remote._posts.clear())
+            client.run(lambda: on_worker._posts.clear())
         said.append(text)
 
     job = Job(input=tmp_path / "audio", output=tmp_path / "out", cluster={"device": "cpu"})
@@ -164,7 +166,7 @@ def test_the_tasks_of_a_killed_worker_go_to_the_others(tmp_path, corpus, client,
 
         DoneRecord.write = lambda record, path: os._exit(1)
 
-    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    monkeypatch.setattr(tasks, "_MIN_TASK_BYTES", 1)
     victim = min(client.nthreads())
     client.run(die_in_the_first_task, workers=[victim])
     report, store = run_job(tmp_path / "audio", tmp_path / "out", client)
@@ -181,7 +183,7 @@ def test_a_job_that_breaks_this_process_goes_on_in_a_cluster(tmp_path, corpus, m
         return run(self, task)
 
     run, said = Worker.run, []
-    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    monkeypatch.setattr(tasks, "_MIN_TASK_BYTES", 1)
     monkeypatch.setattr(Worker, "run", break_after_the_first)
     monkeypatch.setitem(crew.TASKS_IN_FLIGHT, "cpu", 1)
     settings = {"device": "cpu", "threads": len(usable_cores())}  # so that it starts one worker

@@ -11,7 +11,9 @@ import psutil
 import pytest
 
 import distmfcc
-from distmfcc import RunCancelled, RunError, forks, resources
+from distmfcc import RunCancelled, RunError
+from distmfcc.planning import resources
+from distmfcc.processes import forks
 from distmfcc.routes import cpu, decoder_process, dispatch, mishaps
 from distmfcc.routes.pulse import Pulse
 from tests.bad_reads import bad_reads, spoil, times_met  # noqa: F401
@@ -284,7 +286,7 @@ def test_each_job_has_its_own_folder_and_environment(tmp_path, monkeypatch):
 
 def test_a_fork_of_the_caller_has_its_own_server_and_spares_ours():
     code = (
-        "import os, sys; from distmfcc.forks import DECODERS as server\n"
+        "import os, sys; from distmfcc.processes.forks import DECODERS as server\n"
         "def pid(): server.start(); return server._running[0].pid\n"
         "first = pid()\n"
         "if not os.fork(): sys.exit(pid() == first)\n"
@@ -296,7 +298,7 @@ def test_a_fork_of_the_caller_has_its_own_server_and_spares_ours():
 
 FROM_A_FORK_SERVER = """
 import multiprocessing, sys, psutil
-from distmfcc.forks import DECODERS
+from distmfcc.processes.forks import DECODERS
 from tests.support import run_job
 
 def work():

@@ -4,11 +4,12 @@ import sys
 
 import pytest
 
-from distmfcc import Job, JobError, order
+from distmfcc import Job, JobError
 from distmfcc.engines.gpu import detect
 from distmfcc.engines.gpu.detect import Driver, Gpu, choose_device
-from distmfcc.hosted import HostProcess
-from distmfcc.plan import costs
+from distmfcc.planning import order
+from distmfcc.planning.tasks import costs
+from distmfcc.running.hosted import HostProcess
 from tests.support import run_job, write_corpus
 
 HOPPER, VOLTA = Gpu("H100", 80 << 30, (9, 0)), Gpu("V100", 16 << 30, (7, 0))

@@ -15,7 +15,7 @@ from distmfcc.store import encoding, layout, precision, statistics, writer
 from distmfcc.store.columns import Column
 from distmfcc.store.contents import stored_shards
 from distmfcc.store.rows import RowReader
-from distmfcc.tidying import tidy
+from distmfcc.store.tidying import tidy
 from tests.host.device import HostDevice, HostStream
 from tests.support import RATE, assert_same_bits, encode, flip_a_bit, interrupt, put, speech
 from tests.support import run_job as run_any_job
@@ -110,7 +110,7 @@ def test_speeds_channels_and_clips_with_no_rows(audio, tmp_path, device, dtype):
 @pytest.mark.parametrize("place", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_sections_after_a_lack_of_gpu_memory(request, audio, tmp_path, run_on, monkeypatch, place):
     place = request.getfixturevalue("host_device") if place == "host" else place
-    monkeypatch.setattr("distmfcc.routes.shared._SEGMENTED_BYTES", 0)
+    monkeypatch.setattr("distmfcc.routes.shard._SEGMENTED_BYTES", 0)
     source = write_input(audio, "sections")
     _, exact = run_on(place, source, tmp_path / "exact")
     memory = Rationed(monkeypatch, place)

@@ -10,10 +10,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from distmfcc import RunError, worker
+from distmfcc import RunError
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.errors import WorkerBroken
-from distmfcc.routes import shared, shrinking
+from distmfcc.routes import shard, shrinking
+from distmfcc.running import worker
 from distmfcc.store import layout
 from tests.host.device import HostStream
 from tests.support import assert_same_bits, encode, put, run_job, run_python, speech
@@ -125,7 +126,7 @@ def write_input(folder, kind):
     ],
 )
 def test_lack_of_memory_shrinks_the_batches(tmp_path, place, run_on, monkeypatch, kind, scarce):
-    monkeypatch.setattr(shared, "_SEGMENTED_BYTES", 0)
+    monkeypatch.setattr(shard, "_SEGMENTED_BYTES", 0)
     source = write_input(tmp_path / "in", kind)
     usual, expected = run_on(place, source, tmp_path / "usual", CLUSTER)
     rationed = Rationed(monkeypatch, place)
@@ -218,7 +219,7 @@ def test_a_sticky_error_breaks_the_worker(tmp_path, host_device, run_on, monkeyp
 BREAKING = """
 import sys, cupy, distmfcc
 from distmfcc.errors import WorkerBroken
-from distmfcc.worker import Worker
+from distmfcc.running.worker import Worker
 
 stray = cupy.RawKernel('extern "C" __global__ void stray(long at) { *(int*)at = 1; }', "stray")
 run, calls = Worker.run, []

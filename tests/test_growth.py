@@ -10,7 +10,7 @@ import zarr
 
 import distmfcc
 from distmfcc import Job, JobError, StoreError, extract
-from distmfcc.packed import Finder, Packed
+from distmfcc.basics.packed import Finder, Packed
 from distmfcc.sources.entries import Access
 from distmfcc.sources.origins import origins_of
 from distmfcc.store import columns, layout
@@ -271,5 +271,5 @@ def test_any_history_gives_the_store_that_a_plain_model_predicts(tmp_path, outpu
 def test_strings_are_found_even_if_their_hashes_collide(monkeypatch):
     strings, wanted = Packed.of(["bb", "a", "cc"]), Packed.of(["cc", "ddd", "a", "bb", "ee"])
     assert Finder(strings).find(wanted).tolist() == [2, -1, 1, 0, -1]
-    monkeypatch.setattr("distmfcc.packed.hash", len, raising=False)
+    monkeypatch.setattr("distmfcc.basics.packed.hash", len, raising=False)
     assert Finder(strings).find(wanted).tolist() == [2, -1, 1, 0, -1]

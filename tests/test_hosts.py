@@ -16,9 +16,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distmfcc
-from distmfcc import Job, JobError, plan
+from distmfcc import Job, JobError
 from distmfcc.cluster.connect import connect
 from distmfcc.job import ClusterOptions
+from distmfcc.planning import tasks
 from tests.processes import LOOPBACK, eventually
 from tests.support import (
     assert_holds,
@@ -58,7 +59,7 @@ def with_each_task(folder, body):
     source = (
         "import os, time\n"
         "def dask_setup(_):\n"
-        "    from distmfcc.worker import Worker\n"
+        "    from distmfcc.running.worker import Worker\n"
         "    real = Worker.run\n"
         "    def instead(*given):\n"
         "        run = lambda: real(*given)\n"
@@ -125,7 +126,7 @@ def test_three_hosts_with_one_cut_off_and_a_fourth_with_a_disk_of_its_own(tmp_pa
     """
     client = (
         "import distmfcc, distributed, sys\n"
-        "from distmfcc import plan; from distmfcc.cluster import members\n"
+        "from distmfcc.planning import tasks as plan; from distmfcc.cluster import members\n"
         "plan._MIN_TASK_BYTES, members.SILENT_SECONDS = 1, 3\n"
         f"client = distributed.Client('{scheduler}', timeout=120)\n"
         "client.wait_for_workers(3)\n"
@@ -243,7 +244,7 @@ def run_on_cuda_workers(tmp_path, monkeypatch, bodies):
     """Each is a `dask cuda worker` on the first GPU. Returns what was said."""
     write_corpus(tmp_path / "audio", 200)
     expected = run_job(tmp_path / "audio", tmp_path / "undisturbed", cluster={"device": "gpu"})[1]
-    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    monkeypatch.setattr(tasks, "_MIN_TASK_BYTES", 1)
     first_gpu, said = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], []
     with ExitStack() as stack:
         cluster = stack.enter_context(LocalCluster(n_workers=0, **LOOPBACK))

@@ -19,7 +19,7 @@ ONLY_IN = {
     "dask": ["cluster"],
     "dask_cuda": ["cluster"],
     "distributed": ["cluster"],
-    "cupy": ["engines.gpu", "arrays"],  # `arrays` gives a caller's CuPy arrays back as such
+    "cupy": ["engines.gpu", "basics.arrays"],  # `arrays` gives a caller's CuPy arrays back as such
     "cupy_backends": ["engines.gpu"],
     "torch": ["integrations"],
     "lhotse": ["integrations"],

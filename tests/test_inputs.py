@@ -13,8 +13,9 @@ import pytest
 import zarr
 
 import distmfcc
-from distmfcc import Job, JobError, children
-from distmfcc.packed import Packed, first_alike
+from distmfcc import Job, JobError
+from distmfcc.basics.packed import Packed, first_alike
+from distmfcc.processes import children
 from distmfcc.sources import commands, sample
 from distmfcc.sources.manifests import text
 from tests.support import RATE, assert_holds, encode, put, run_cli, run_job, snapshot, speech
@@ -230,7 +231,7 @@ def test_strings_are_alike_only_if_they_are_equal(monkeypatch):
         assert first_alike(strings).tolist() == [0, 1, 0, 3, 1, 0, 6]
         numbers = np.array([5, 5, 6, 5, 5, 6, 5])
         assert first_alike(strings, numbers).tolist() == [0, 1, 2, 3, 1, 2, 6]
-        monkeypatch.setattr("distmfcc.packed.hash", lambda key: 0, raising=False)
+        monkeypatch.setattr("distmfcc.basics.packed.hash", lambda key: 0, raising=False)
 
 
 def test_a_large_manifest_is_read_by_several_processes_in_order(corpus, monkeypatch):
@@ -367,7 +368,7 @@ def test_suffixes_never_make_two_ids_equal(tmp_path, rows, speeds, is_taken):
 
 def test_a_plan_knows_whether_an_unfinished_store_can_be_resumed(corpus, monkeypatch):
     table = put(corpus / "t.csv", b"path,text\naudio/a.wav,one\n")
-    monkeypatch.delattr("distmfcc.tally.Tally.stored")
+    monkeypatch.delattr("distmfcc.running.tally.Tally.stored")
     with pytest.raises(distmfcc.RunError):
         run_job(table, corpus / "out")
     assert planned(table, corpus / "out").refusals == []

@@ -10,7 +10,7 @@ import pytest
 
 import distmfcc
 from distmfcc import JobError
-from distmfcc.failure_kinds import kinds_of
+from distmfcc.basics.failure_kinds import kinds_of
 from distmfcc.inspection.durations import Durations
 from distmfcc.presets import PRESETS, nearest_preset
 from distmfcc.store.destination import locked

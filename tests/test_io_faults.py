@@ -8,9 +8,11 @@ import threading
 import pytest
 
 import distmfcc
-from distmfcc import RunCancelled, RunError, passing, worker
+from distmfcc import RunCancelled, RunError
+from distmfcc.basics import retries
 from distmfcc.errors import JobError
 from distmfcc.routes import decoder_process
+from distmfcc.running import worker
 from distmfcc.sources.archives import parquet_audio
 from distmfcc.store import disk, layout, writer
 from tests.bad_reads import bad_reads, spoil, times_met  # noqa: F401
@@ -34,7 +36,7 @@ CLIP = speech(9000)
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(passing, "WAITS", (0.001,) * len(passing.WAITS))
+    monkeypatch.setattr(retries, "WAITS", (0.001,) * len(retries.WAITS))
 
 
 def failing(monkeypatch, owner, name, number, times, after_call=False):
@@ -89,7 +91,7 @@ def test_a_network_that_stays_away_blames_no_clip(tmp_path):
     spoil(victim := put(tmp_path / "a.wav", encode(CLIP)), "error", errno.ECONNRESET)
     with pytest.raises(RunError, match=r"Cannot read .*a\.wav: Connection reset"):
         run_job(victim, tmp_path / "out")
-    assert times_met(victim) == 1 + len(passing.WAITS)
+    assert times_met(victim) == 1 + len(retries.WAITS)
 
 
 @pytest.mark.parametrize("times", [3, 99])
@@ -114,7 +116,7 @@ def test_starting_a_decoder_is_tried_again(tmp_path, monkeypatch):
 
 ON_THE_HOST = """
 import pathlib, sys
-from distmfcc import worker
+from distmfcc.running import worker
 from distmfcc.engines.gpu.streams import GpuEngine
 from tests.host.device import HostDevice
 from tests.support import run_job

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import distmfcc
 from distmfcc import JobError, RunCancelled, RunError
-from distmfcc.cluster import members, remote
+from distmfcc.cluster import members, on_worker
 from distmfcc.errors import WorkerBroken
 from tests.crews import Rehearsal, Script
 from tests.processes import LOOPBACK, GatedJob, eventually, is_alive
@@ -181,7 +181,7 @@ def test_a_killed_client_leaves_no_task_or_buffer_on_a_joined_cluster(client, tm
         commands = [p for p in family if is_alive(p) and p.name() == "bash"]
         assert commands
         submitter.kill()
-        assert eventually(lambda: not any(client.run(lambda: len(remote._posts)).values()), 30)
+        assert eventually(lambda: not any(client.run(lambda: len(on_worker._posts)).values()), 30)
         assert eventually(lambda: not any(map(is_alive, commands)) and not job.processes(), 30)
         assert not client.cluster.scheduler.tasks
         submitter.communicate()

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import distmfcc
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.packed import Packed
 from distmfcc.sources.entries import Access, Entries, ReadOptions
 from distmfcc.sources.manifests import joins, kaldi, kind_of, lhotse, nemo, paths, table, text
 from distmfcc.sources.segments import JOBS_CHANNEL, Rounding, new_segments

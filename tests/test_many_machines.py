@@ -13,15 +13,16 @@ import pytest
 from distributed import Client, LocalCluster
 from distributed.diagnostics.plugin import SchedulerPlugin
 
-from distmfcc import JobError, RunError, view
-from distmfcc.cluster import backlog, calls, remote
+from distmfcc import JobError, RunError
+from distmfcc.cluster import backlog, calls, on_worker
 from distmfcc.cluster.backlog import Backlog
 from distmfcc.cluster.members import Member, Seat
 from distmfcc.cluster.registry import Presence
 from distmfcc.errors import WorkerBroken
 from distmfcc.remote import Url
+from distmfcc.running import shared_storage as view
+from distmfcc.running.shared_storage import View
 from distmfcc.sources.entries import Access
-from distmfcc.view import View
 from tests.crews import Rehearsal, Script, numbered_task
 from tests.processes import LOOPBACK
 from tests.support import assert_holds, local_files, put, run_job, write_corpus
@@ -39,7 +40,7 @@ def client():
 
 @pytest.fixture
 def follow(monkeypatch):
-    return lambda *script: monkeypatch.setattr(remote, "new_worker", Script(*script)._new_worker)
+    return lambda *script: monkeypatch.setattr(on_worker, "new_worker", Script(*script)._new_worker)
 
 
 def nap(*_):

@@ -5,8 +5,8 @@ import pytest
 
 from distmfcc import JobError
 from distmfcc.job import ClusterOptions
-from distmfcc.plan import costs, divide
-from distmfcc.resources import MIB, Share, memory_limits
+from distmfcc.planning.resources import MIB, Share, memory_limits
+from distmfcc.planning.tasks import costs, divide
 from tests.support import local_files
 
 GIB = 1024 * MIB

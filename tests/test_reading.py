@@ -14,7 +14,7 @@ import pytest
 
 import distmfcc
 from distmfcc import Store, StoreError
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.store import clips, columns, encoding, entries, layout, read_ahead, rows
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.columns import Column, encode_column

@@ -23,9 +23,9 @@ from werkzeug import Response
 
 import distmfcc
 from distmfcc import JobError, RunError, StoreError
+from distmfcc.basics.locations import shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import ClipError
-from distmfcc.locations import shown
-from distmfcc.packed import Packed
 from distmfcc.remote import Url, lock, reading
 from distmfcc.remote.reading import exists, open_url, read_ranges, sizes_and_times
 from distmfcc.sources.bucket import walk

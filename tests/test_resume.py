@@ -11,12 +11,12 @@ import pytest
 
 import distmfcc
 from distmfcc import RunError, StoreError
+from distmfcc.running.worker import Worker
 from distmfcc.store import builder, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.contents import stored_shards
 from distmfcc.store.records import DoneRecord
 from distmfcc.store.statistics import _Totals
-from distmfcc.worker import Worker
 from tests.support import (
     assert_holds,
     assert_same_stores,

@@ -11,7 +11,7 @@ from distmfcc.audio import codecs, recording
 from distmfcc.audio.file import AudioFile, LocalFile
 from distmfcc.audio.header import read_header
 from distmfcc.audio.sections import find_section
-from distmfcc.routes import gpu_sections, shared
+from distmfcc.routes import gpu_sections, shard
 from distmfcc.sources.segments import Rounding, new_segments, sample_bounds
 from tests.flac_writer import random_stream
 from tests.support import RATE, assert_same_bits, encode, put, run_job, speech
@@ -43,7 +43,7 @@ def assert_are_excerpts(store, bench, expected):
 @pytest.fixture(params=["whole files", "sections", "long segments"])
 def cluster(request, monkeypatch):
     if request.param != "whole files":
-        monkeypatch.setattr(shared, "_SEGMENTED_BYTES", 0)
+        monkeypatch.setattr(shard, "_SEGMENTED_BYTES", 0)
         monkeypatch.setattr(gpu_sections, "_GAP_BYTES", 5000)
     return {"threads": 2} | ({"batch_mib": 0.03} if request.param == "long segments" else {})
 
@@ -146,7 +146,7 @@ def test_damage_fails_only_the_segments_that_it_touches(
 @pytest.mark.parametrize("container", ["FLAC", "WAV"])
 @pytest.mark.usefixtures("decoding_here")
 def test_only_what_is_needed_is_read(tmp_path, engine_place, run_on, monkeypatch, container):
-    monkeypatch.setattr(shared, "_SEGMENTED_BYTES", 1 << 20)
+    monkeypatch.setattr(shard, "_SEGMENTED_BYTES", 1 << 20)
     content = encode(np.tile(LONG, 60), container)
     folder = kaldi_folder(tmp_path / "data", {"a": content}, [("x", "a", 4_000_000, 4_010_000)])
     counts, pread, read_part = [], os.pread, LocalFile._read_part
@@ -262,7 +262,7 @@ def test_a_long_stream_is_right_whatever_length_it_claims(tmp_path, monkeypatch,
 def test_no_segment_of_joined_flac_files_gets_the_others_audio(
     tmp_path, engine_place, run_on, monkeypatch, repeats
 ):
-    monkeypatch.setattr(shared, "_SEGMENTED_BYTES", 0)
+    monkeypatch.setattr(shard, "_SEGMENTED_BYTES", 0)
     joined = b"".join(encode(np.tile(STEREO[:, i], n), "FLAC") for i, n in enumerate(repeats))
     segments = [(f"s{at}", "a", at, at + 500) for at in range(9, repeats[0] * len(LONG), 49_000)]
     folder = kaldi_folder(tmp_path / "data", {"a": joined}, segments)

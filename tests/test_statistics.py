@@ -10,7 +10,8 @@ import soundfile
 import zarr
 
 import distmfcc
-from distmfcc import JobError, StoreError, extract, plan
+from distmfcc import JobError, StoreError, extract
+from distmfcc.planning import tasks
 from tests import oracle
 from tests.support import (
     EXAMPLE_AUDIO,
@@ -47,7 +48,7 @@ def test_statistics_do_not_depend_on_how_the_work_was_divided(tmp_path, device, 
     write_corpus(tmp_path / "audio", 40)
     cluster = {"device": device, "threads": 1}
     _, at_once = run_job(tmp_path / "audio", tmp_path / "a", cluster=cluster, **BY_SPEAKER)
-    monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+    monkeypatch.setattr(tasks, "_MIN_TASK_BYTES", 1)
     cluster |= {"threads": 4, "batch_mib": 0.05}
     report, divided = run_job(tmp_path / "audio", tmp_path / "b", cluster=cluster, **BY_SPEAKER)
     assert report.tasks_by_worker.total() > 4

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import distmfcc
-from distmfcc import Job, RunCancelled, crew
+from distmfcc import Job, RunCancelled
+from distmfcc.running import crew
 from distmfcc.store.records import DoneRecord
 from tests.processes import GatedJob, eventually
 from tests.support import assert_holds, run_job, write_corpus
@@ -62,7 +63,8 @@ def test_sigterm_while_the_cluster_starts(job):
 
 def test_ctrl_c_during_a_listing_that_has_started_the_cluster(job):
     endless_listing = (
-        "import time; from distmfcc import cli, order; from distmfcc.sources import collector\n"
+        "import time; from distmfcc import cli; from distmfcc.planning import order\n"
+        "from distmfcc.sources import collector\n"
         "order.SMALL_JOB_BYTES = 1\n"
         "collector.ClipCollector.finish = lambda *_: time.sleep(600)\n"
         "cli.main()"

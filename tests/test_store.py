@@ -13,7 +13,7 @@ import zarr
 
 import distmfcc
 from distmfcc import StoreError
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.store import layout
 from distmfcc.store.builder import StoreBuilder
 from distmfcc.store.columns import id_hash

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import distmfcc
-from distmfcc import Job, JobError, RunCancelled, RunError, StoreError, worker
+from distmfcc import Job, JobError, RunCancelled, RunError, StoreError
+from distmfcc.running import worker
 from distmfcc.store import layout
 from distmfcc.store.records import DoneRecord
 from tests import oracle
@@ -183,7 +184,7 @@ def test_a_cancelled_job_is_unfinished_and_goes_on_later(audio, output, small_ta
 def test_work_that_is_no_longer_on_disk_is_done_again(audio, output, small_tasks, monkeypatch):
     corpus = write_corpus(audio, 40)
     with monkeypatch.context() as patch:
-        patch.setattr("distmfcc.tally.Tally.stored", lambda *_: 1 / 0)
+        patch.setattr("distmfcc.running.tally.Tally.stored", lambda *_: 1 / 0)
         with pytest.raises(RunError, match="ZeroDivisionError"):
             run_job(audio, output)
     [first], [second] = output.glob("work/*-0.npz"), output.glob("work/*-1.npz")
@@ -239,12 +240,12 @@ def test_the_next_task_is_read_while_the_last_is_computed(audio, output, small_t
 @pytest.mark.parametrize(
     ("stage", "slow"),
     [
-        ("start-up", "distmfcc.worker.new_engine"),
+        ("start-up", "distmfcc.running.worker.new_engine"),
         ("read", "distmfcc.sources.fetch.LocalFile"),
         ("decode", "distmfcc.audio.recording.Recording.excerpt"),
         ("features", "distmfcc.engines.cpu.CpuEngine.compute"),
         ("write", "distmfcc.store.writer.FeatureArray.write"),
-        ("finish", "distmfcc.tally.Tally.stored"),
+        ("finish", "distmfcc.running.tally.Tally.stored"),
     ],
 )
 @pytest.mark.usefixtures("decoding_here")
@@ -258,7 +259,11 @@ def test_the_profile_names_the_stage_that_was_held_up(audio, output, monkeypatch
         perf_counter=lambda: time.perf_counter() + 3600 * len(hours),
         monotonic=time.monotonic,
     )
-    for module in ("distmfcc.stages", "distmfcc.order", "distmfcc.coordinator"):
+    for module in (
+        "distmfcc.basics.stages",
+        "distmfcc.planning.order",
+        "distmfcc.running.coordinator",
+    ):
         monkeypatch.setattr(f"{module}.time", clocks)
     report, _ = run_job(audio, output)
     assert f"Bottleneck: {stage} (" in str(report.profile)

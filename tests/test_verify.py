@@ -10,9 +10,9 @@ import pytest
 
 import distmfcc
 from distmfcc import JobError, StoreError
+from distmfcc.basics.packed import Packed
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.options import FeatureOptions
-from distmfcc.packed import Packed
 from distmfcc.remote import Url
 from distmfcc.store import layout, scrub
 from distmfcc.store.columns import Column, encode_column
@@ -180,7 +180,7 @@ def test_the_index_must_know_where_its_rows_end(copy):
 
 
 def test_a_long_check_shows_its_progress(store, monkeypatch):
-    monkeypatch.setattr("distmfcc.wording._LINE_SECONDS", 0)
+    monkeypatch.setattr("distmfcc.basics.wording._LINE_SECONDS", 0)
     lines = []
     distmfcc.verify(store.path, 2, say=lines.append)
     assert lines[-2:] == ["100%: checked 0.0 of 0.0 GB", "Recomputed 2 of 2 clips"]
@@ -190,7 +190,7 @@ def test_the_command(store, copy, tmp_path):
     done = run_python("-X", "importtime", "-m", "distmfcc", "verify", copy, "--sample", 2)
     assert (done.returncode, done.stdout.count("is sound")) == (0, 1)
     modules = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
-    assert "distmfcc.worker" in modules
+    assert "distmfcc.running.worker" in modules
     assert not modules & {"dask", "distributed", "cupy"}
 
     shutil.rmtree(copy / "features/c")

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.retries import scratch_errors
 from distmfcc.errors import ClipError
-from distmfcc.passing import scratch_errors
 
 _WHOLE_FILE_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 16 << 10

@@ -11,7 +11,7 @@ from typing import Any
 from soundfile import _ffi
 
 from distmfcc.audio.file import RepairedFile
-from distmfcc.passing import PASSING
+from distmfcc.basics.retries import PASSING
 
 _ERRORS = PASSING - {errno.EINTR, errno.ENOMEM}  # which a read or malloc can leave, and succeed
 

@@ -19,8 +19,8 @@ from distmfcc.audio.header import check_rate, read_header
 from distmfcc.audio.native import NativeStream, dtype_of
 from distmfcc.audio.parsing import Codec, Header, OtherFormat
 from distmfcc.audio.sections import checked_for_seeking, find_section, has_sections
+from distmfcc.basics.retries import scratch_errors
 from distmfcc.errors import ClipError
-from distmfcc.passing import scratch_errors
 
 Bytes = NDArray[np.uint8]
 

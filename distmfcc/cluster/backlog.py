@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from distmfcc.cluster.members import Attempt, Chore, Member
 from distmfcc.errors import RunError
-from distmfcc.plan import Task
+from distmfcc.planning.tasks import Task
 
 _MOST_CRASHES = 4
 """Of processes whose nanny lived on. All but the first had no other task."""

@@ -15,10 +15,10 @@ from typing import Any
 from distributed import Client
 from distributed.protocol.serialize import to_serialize
 
-from distmfcc.cluster import registry, remote
+from distmfcc.cluster import on_worker, registry
 from distmfcc.cluster.registry import Presence
 from distmfcc.errors import JobError, RunError
-from distmfcc.plan import Task
+from distmfcc.planning.tasks import Task
 from distmfcc.version import __version__
 
 Call = Future[Any]
@@ -116,7 +116,9 @@ class Calls:
         if not await self._deliver(address, key, task):
             return None
         # It is pinned to its worker, since the scheduler counts a seceded task as no load.
-        future = self._client.submit(remote.run_task, self.run_id, key, key=key, workers=[address])
+        future = self._client.submit(
+            on_worker.run_task, self.run_id, key, key=key, workers=[address]
+        )
         try:
             await future.exception()
             if future.cancelled():
@@ -127,7 +129,7 @@ class Calls:
         return outcome and pickle.loads(outcome)
 
     async def tear_down(self, address: str) -> None:
-        await self.run(address, remote.tear_down, self.run_id)
+        await self.run(address, on_worker.tear_down, self.run_id)
 
     async def restart(self, address: str) -> None:
         await self._client.restart_workers([address])

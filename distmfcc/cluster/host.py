@@ -22,10 +22,10 @@ from queue import SimpleQueue
 from threading import Event, Thread, Timer
 from typing import Any, BinaryIO
 
+from distmfcc.basics.importing import run_as_own_program, without_collections
 from distmfcc.cluster import nursery
 from distmfcc.errors import JobError, as_user_error
-from distmfcc.family import SCRATCH_VARIABLE, end_own_family
-from distmfcc.importing import run_as_own_program, without_collections
+from distmfcc.processes.family import SCRATCH_VARIABLE, end_own_family
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.3
@@ -63,9 +63,9 @@ class _Host:
     def _carry_out(self, device: str | None) -> object:
         with without_collections():
             from distmfcc.cluster.connect import connect
-            from distmfcc.cluster.crew import DaskCrew
-            from distmfcc.coordinator import coordinate
-            from distmfcc.crew import Line
+            from distmfcc.cluster.dask_crew import DaskCrew
+            from distmfcc.running.coordinator import coordinate
+            from distmfcc.running.crew import Line
 
             gc.freeze()
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from distmfcc.cluster import remote
+from distmfcc.cluster import on_worker
 from distmfcc.cluster.calls import Calls
 from distmfcc.cluster.members import Member, Stage
-from distmfcc.cluster.remote import Survey
+from distmfcc.cluster.on_worker import Survey
 from distmfcc.errors import DistmfccError, JobError
-from distmfcc.order import Order
-from distmfcc.resources import Abilities, Share
+from distmfcc.planning.order import Order
+from distmfcc.planning.resources import Abilities, Share
+from distmfcc.running.shared_storage import View
 from distmfcc.version import __version__
-from distmfcc.view import View
 
 
 class Intake:
@@ -63,7 +63,7 @@ class Intake:
                 member.host, odd_version = await calls.introduce(address)
                 if odd_version:
                     raise JobError(f"The {member} {odd_version}")
-            survey: Survey = await calls.run(address, remote.survey, self.device, view)
+            survey: Survey = await calls.run(address, on_worker.survey, self.device, view)
             return survey
 
         def take(survey: Survey) -> None:
@@ -92,7 +92,7 @@ class Intake:
         arguments = calls.run_id, self._order.job, self.device, share
 
         async def ask() -> Any:
-            answer = await calls.run(member.presence.address, remote.set_up, *arguments)
+            answer = await calls.run(member.presence.address, on_worker.set_up, *arguments)
             is_unnamed = isinstance(answer, JobError) and not self._is_own_cluster
             return JobError(f"The {member}: {answer}") if is_unnamed else answer
 

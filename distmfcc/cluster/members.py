@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from distmfcc.plan import Task
-from distmfcc.resources import Abilities
+from distmfcc.planning.resources import Abilities
+from distmfcc.planning.tasks import Task
 
 if TYPE_CHECKING:
     from distmfcc.cluster.calls import Call
+    from distmfcc.cluster.on_worker import Survey
     from distmfcc.cluster.registry import Presence
-    from distmfcc.cluster.remote import Survey
     from distmfcc.errors import DistmfccError
 
 SILENT_SECONDS = 10.0

@@ -6,11 +6,11 @@ import os
 import signal
 from contextlib import suppress
 
+from distmfcc.basics.importing import run_as_own_program, without_collections
 from distmfcc.cluster.nursery import DEVICE_VARIABLE
-from distmfcc.forks import DECODERS
-from distmfcc.importing import run_as_own_program, without_collections
+from distmfcc.processes.forks import DECODERS
 
-_COMMON = ["distmfcc.cluster.remote", "distmfcc.cluster.tls", "distmfcc.worker"]
+_COMMON = ["distmfcc.cluster.on_worker", "distmfcc.cluster.tls", "distmfcc.running.worker"]
 _FOR_DEVICE = {
     "cpu": ["distmfcc.engines.cpu"],
     "gpu": ["dask_cuda", "distmfcc.engines.gpu.card", "distmfcc.routes.gpu"],

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from distmfcc.children import usable_cores
 from distmfcc.engines.helpers import Helpers
+from distmfcc.processes.children import usable_cores
 from distmfcc.remote.threads import once_per_process
 
 _Item = TypeVar("_Item")

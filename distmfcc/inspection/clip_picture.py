@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from distmfcc.basics.wording import plural
 from distmfcc.errors import JobError
 from distmfcc.inspection.drawing import COLOUR, ORDERS, Meaning, new_figure
 from distmfcc.presets import nearest_preset
 from distmfcc.store.table import Table
-from distmfcc.wording import plural
 
 Rows = NDArray[np.float32]
 

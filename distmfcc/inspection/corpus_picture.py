@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
+from distmfcc.basics.wording import hours_text, plural, size_text
 from distmfcc.inspection.drawing import COLOUR, Meaning, new_figure, set_text, shortened
 from distmfcc.inspection.durations import Durations
 from distmfcc.inspection.result import Info
 from distmfcc.inspection.summary import info
 from distmfcc.store.table import Table
-from distmfcc.wording import hours_text, plural, size_text
 
 _BINS, _SPEAKERS_NAMED, _KINDS_SHOWN = 50, 16, 6
 _SAMPLED_CLIPS, _SAMPLED_FRAMES = 300, 3000

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
+from distmfcc.basics.wording import printable
 from distmfcc.store.table import Table
-from distmfcc.wording import printable
 
 COLOUR = "#3b6ea5"
 ORDERS = ("", "Δ ", "ΔΔ ", "ΔΔΔ ")

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from distmfcc.basics.importing import needing_extra
 from distmfcc.errors import JobError
-from distmfcc.importing import needing_extra
 from distmfcc.integrations.staging import local_path, staged
 from distmfcc.store.reader import Store
 from distmfcc.store.table import StoreLike, Table

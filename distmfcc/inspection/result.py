@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any
 
-from distmfcc.failure_kinds import FailureKind
+from distmfcc.basics.failure_kinds import FailureKind
+from distmfcc.basics.wording import first_few, hours_text, plural, printable, size_text
 from distmfcc.inspection.durations import Durations
-from distmfcc.wording import first_few, hours_text, plural, printable, size_text
 
 _INPUTS_SHOWN, _KINDS_SHOWN, _BAR_WIDTH = 5, 10, 40
 

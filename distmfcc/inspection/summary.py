@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from distmfcc.failure_kinds import kinds_of
+from distmfcc.basics.failure_kinds import kinds_of
+from distmfcc.basics.wording import size_text
 from distmfcc.inspection.durations import Durations
 from distmfcc.inspection.result import Info
 from distmfcc.inspection.sizes import file_sizes, sizes_of
@@ -13,7 +14,6 @@ from distmfcc.store.contents import NotAStore, read_attributes
 from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.store.reader import Store
 from distmfcc.store.table import StoreLike, Table
-from distmfcc.wording import size_text
 
 
 def info(store: StoreLike) -> Info:

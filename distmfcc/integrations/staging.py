@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import product, takewhile
 from pathlib import Path
 
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.errors import JobError, RunError
-from distmfcc.locations import is_url, shown
 from distmfcc.store import LOCK, PARTIAL, StorePath, disk_lock
 from distmfcc.store.disk import Disk
 

@@ -1,6 +1,6 @@
 """A store as a PyTorch Dataset, with a collate function and a batch sampler."""
 
-from distmfcc.importing import install_command
+from distmfcc.basics.importing import install_command
 
 try:
     from distmfcc.integrations.torch_dataset import StoreDataset, collate

@@ -13,9 +13,9 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import ClipError, JobError, RunError
-from distmfcc.locations import shown
-from distmfcc.packed import Packed
 from distmfcc.remote.bucket import PAGE, locate
 from distmfcc.remote.failures import PastTheEnd, ServiceError
 from distmfcc.remote.file import RangeFile

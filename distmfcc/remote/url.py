@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from distmfcc.locations import shown
+from distmfcc.basics.locations import shown
 
 BUCKET_SCHEMES = ("s3", "gs")
 

@@ -6,10 +6,10 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 
+from distmfcc.basics.retries import Backoff
 from distmfcc.engines.base import Want
 from distmfcc.engines.gpu.streams import GpuEngine
-from distmfcc.forks import Lost
-from distmfcc.passing import Backoff
+from distmfcc.processes.forks import Lost
 from distmfcc.routes.decoder import Failed, Filled, Long, Lot, Step, Steps
 from distmfcc.routes.decoder_child import Compute
 from distmfcc.routes.decoder_pool import DecoderPool
@@ -18,7 +18,7 @@ from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.long import LongRecording
 from distmfcc.routes.mishaps import Streak, reason_for_loss
 from distmfcc.routes.setting import Setting
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.entries import Access
 from distmfcc.sources.fetch import reason_for

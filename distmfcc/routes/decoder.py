@@ -14,6 +14,7 @@ from distmfcc.audio.batch import Batch, Clips, aligned
 from distmfcc.audio.channels import check_channel, clips_and_encoding, take_channel
 from distmfcc.audio.parsing import NO_SAMPLES
 from distmfcc.audio.recording import Recording
+from distmfcc.basics.stages import StageClock
 from distmfcc.errors import ClipError
 from distmfcc.routes.pieces import Piece, Shape, pieces_of
 from distmfcc.routes.pulse import Pulse
@@ -22,7 +23,6 @@ from distmfcc.sources.clips import Files
 from distmfcc.sources.cuts import Cut, cuts_of
 from distmfcc.sources.fetch import Fetched, ReadRange, open_file
 from distmfcc.sources.segments import misfit_reason
-from distmfcc.stages import StageClock
 
 _BYTES_PER_SEEK = 8 << 20  # a download of this takes as long as the requests that find a segment
 _BLAMED = (ClipError, OSError)

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import Clips
+from distmfcc.basics.stages import StageClock
 from distmfcc.engines.base import Engine
 from distmfcc.errors import ClipError, DistmfccError, as_user_error
 from distmfcc.routes.decoder import Decoder, Filled, Step
 from distmfcc.routes.encoders import Encoded, Encoder
 from distmfcc.routes.pulse import Pulse
 from distmfcc.routes.setting import Sizing
-from distmfcc.stages import StageClock
 
 
 class Wanted(NamedTuple):

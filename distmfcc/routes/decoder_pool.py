@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.forks import EXIT_SECONDS
+from distmfcc.processes.forks import EXIT_SECONDS
 from distmfcc.routes.decoder_process import DecoderProcess
 from distmfcc.routes.setting import Setting
 

@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.file import nameless_file
+from distmfcc.basics.stages import Stage, StageClock
 from distmfcc.errors import ClipError, DistmfccError, RunError
-from distmfcc.forks import DECODERS, EXIT_SECONDS, Fork, Lost
+from distmfcc.processes.forks import DECODERS, EXIT_SECONDS, Fork, Lost
 from distmfcc.routes.decoder import Filled, Lot, Steps
 from distmfcc.routes.decoder_child import Compute, Stepper, Surprise, Wanted, mapped, shared_size
 from distmfcc.routes.encoders import Encoded
 from distmfcc.routes.setting import Setting
 from distmfcc.sources.fetch import read_range
-from distmfcc.stages import Stage, StageClock
 
 
 class DecoderProcess:

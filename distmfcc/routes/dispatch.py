@@ -7,21 +7,21 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from distmfcc.audio.batch import runs_within
+from distmfcc.basics.importing import without_collections
+from distmfcc.basics.stages import Marker
 from distmfcc.engines.base import Capacity, Engine
 from distmfcc.engines.factory import starting_gpu
 from distmfcc.engines.gpu.device import Device
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.errors import DistmfccError, WorkerBroken
-from distmfcc.importing import without_collections
-from distmfcc.plan import costs
-from distmfcc.resources import Pools
+from distmfcc.planning.resources import Pools
+from distmfcc.planning.tasks import costs
 from distmfcc.routes.cpu import CpuRoute
 from distmfcc.routes.encoders import new_encoder
 from distmfcc.routes.setting import Setting
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.routes.shrinking import Shrinker
 from distmfcc.sources.clips import Positions
-from distmfcc.stages import Marker
 
 if TYPE_CHECKING:
     from distmfcc.routes.gpu import GpuRoute

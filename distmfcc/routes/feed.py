@@ -14,7 +14,7 @@ from distmfcc import options
 from distmfcc.audio import parsing
 from distmfcc.audio.encoded import FILE_COLUMNS, EncodedBatch, slot_sizes
 from distmfcc.audio.header import read_header
-from distmfcc.compiled import (
+from distmfcc.basics.compiled import (
     address_of,
     c_close,
     c_fadvise,

@@ -15,7 +15,7 @@ from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.gpu_batches import GpuBatches
 from distmfcc.routes.gpu_sections import take_in_sections
 from distmfcc.routes.setting import Setting
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.entries import Access, Blob
 from distmfcc.sources.fetch import fetch

@@ -16,7 +16,7 @@ from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.routes.cuts import by_channel, cut_out, work_of_cuts
 from distmfcc.routes.encoders import Encoded, Encoder
 from distmfcc.routes.setting import Setting
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.cuts import Cuts
 

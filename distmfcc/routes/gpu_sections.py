@@ -29,7 +29,7 @@ from distmfcc.routes.cuts import work_of_cuts
 from distmfcc.routes.gpu_batches import GpuBatches
 from distmfcc.routes.long import LongRecording
 from distmfcc.routes.pieces import Piece, Shape, pieces_of
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.sources.cuts import Cuts
 from distmfcc.sources.fetch import open_file
 

@@ -13,13 +13,13 @@ from functools import partial
 import numpy as np
 
 from distmfcc.audio.batch import CLIP_COLUMNS, Clips, rows_of
+from distmfcc.basics.retries import retried
 from distmfcc.engines.base import FEATURE_BYTES, Rows
-from distmfcc.passing import retried
 from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.long_clip import LongClip, StoredClip
 from distmfcc.routes.pieces import Piece, Shape
 from distmfcc.routes.setting import Setting
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.store.durable import write_errors
 
 

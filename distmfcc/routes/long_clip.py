@@ -10,7 +10,7 @@ from distmfcc.dsp.moments import CHUNK_FRAMES, Sums, added_in_order, sums_width
 from distmfcc.engines.base import Rows, work_of_a_row
 from distmfcc.routes.encoders import Encoder
 from distmfcc.routes.setting import Setting
-from distmfcc.routes.shared import Shard
+from distmfcc.routes.shard import Shard
 from distmfcc.store import encoding
 from distmfcc.store.encoding import Ranges
 from distmfcc.store.writer import Place

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from distmfcc.errors import RunError
-from distmfcc.forks import Lost
+from distmfcc.processes.forks import Lost
 from distmfcc.routes.decoder import Lot
 
 _MOST_CRASHES = 200  # in a row. Each costs milliseconds, and a folder may hold many bad files

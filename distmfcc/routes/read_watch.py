@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from distmfcc.forks import Patience
+from distmfcc.processes.forks import Patience
 
 
 class ReadWatch:

@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeVar
 
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.errors import RunError
-from distmfcc.forks import POLL_SECONDS, Patience
-from distmfcc.resources import MIB, SMALLEST_BATCH_BYTES
-from distmfcc.routes.shared import Shard
+from distmfcc.planning.resources import MIB, SMALLEST_BATCH_BYTES
+from distmfcc.processes.forks import POLL_SECONDS, Patience
+from distmfcc.routes.shard import Shard
 
 _Result = TypeVar("_Result")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 
 _BYTES = pa.large_binary()
 # Made from buffers, since making them from Python's values has Arrow import pandas.

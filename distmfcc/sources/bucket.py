@@ -9,9 +9,9 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.locations import shown
-from distmfcc.packed import Packed
 from distmfcc.remote.bucket import Bucket, Listed, locate
 from distmfcc.remote.reading import NANOSECONDS, is_web, refusing_the_job, sizes_and_times
 from distmfcc.remote.url import split_url

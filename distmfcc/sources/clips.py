@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import ranks_in_runs, rows_of
-from distmfcc.locations import shown
-from distmfcc.packed import Packed
+from distmfcc.basics.locations import shown
+from distmfcc.basics.packed import Packed
 from distmfcc.sources.entries import Access
 from distmfcc.sources.segments import Segments
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import is_url, shown, without_secrets
+from distmfcc.basics.packed import Packed, PackedBuilder, first_alike, first_repeat
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown, without_secrets
-from distmfcc.packed import Packed, PackedBuilder, first_alike, first_repeat
 from distmfcc.sources.clips import Clips, Files
 from distmfcc.sources.entries import MAX_COLUMNS, UNKNOWN, WHOLE_FILE, Access, Entries
 from distmfcc.sources.segments import new_segments

@@ -12,10 +12,10 @@ from functools import partial
 from typing import IO
 
 from distmfcc.audio.file import LocalFile, write_scratch
-from distmfcc.children import users_environment
+from distmfcc.basics.locations import shown
+from distmfcc.basics.retries import retried, scratch_errors
 from distmfcc.errors import ClipError, RunError
-from distmfcc.locations import shown
-from distmfcc.passing import retried, scratch_errors
+from distmfcc.processes.children import users_environment
 
 MAX_OUTPUT_BYTES = 32 << 30
 

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal, NamedTuple
 
-from distmfcc.locations import shown
+from distmfcc.basics.locations import shown
 
 Format = Literal["auto", "folder", "kaldi", "lhotse", "nemo", "csv", "list", "tar", "parquet"]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.sources.segments import Segments
 
 WHOLE_FILE = -1

@@ -8,9 +8,9 @@ import numpy as np
 
 from distmfcc.audio.batch import runs_within
 from distmfcc.audio.file import AudioFile, LocalFile
+from distmfcc.basics.locations import is_url
+from distmfcc.basics.retries import SYSTEM_FAULTS, Backoff, ScratchError, is_passing
 from distmfcc.errors import ClipError, RunError
-from distmfcc.locations import is_url
-from distmfcc.passing import SYSTEM_FAULTS, Backoff, ScratchError, is_passing
 from distmfcc.sources.clips import Files, Positions
 from distmfcc.sources.commands import output_of
 from distmfcc.sources.entries import WHOLE_FILE, Access, Blob

@@ -3,8 +3,8 @@
 import os
 from typing import BinaryIO
 
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
 
 
 def open_input(location: str) -> BinaryIO:

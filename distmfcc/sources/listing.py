@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from distmfcc.basics.locations import is_url, shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
-from distmfcc.packed import Packed
 from distmfcc.sources.archives import Archive
 from distmfcc.sources.clips import Clips
 from distmfcc.sources.collector import ClipCollector

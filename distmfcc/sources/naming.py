@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.batch import ranks_in_runs
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
 from distmfcc.options import AudioOptions
-from distmfcc.packed import Packed
 from distmfcc.sources.clips import Clips, Files, Positions
 from distmfcc.sources.variants import channel_and_speed
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.locations import without_secrets
+from distmfcc.basics.locations import without_secrets
 from distmfcc.sources.clips import Files, Positions
 from distmfcc.sources.entries import UNKNOWN, WHOLE_FILE, Access
 from distmfcc.sources.segments import JOBS_CHANNEL, TO_THE_END, Rounding, ends_of, new_segments

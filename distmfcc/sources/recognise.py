@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from distmfcc.audio.formats import AUDIO_EXTENSIONS
+from distmfcc.basics.locations import is_url, name_of, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, name_of, shown
 from distmfcc.sources.documents import (
     KALDI_LIST,
     MANIFEST,

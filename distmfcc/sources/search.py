@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from distmfcc.audio.file import LocalFile
 from distmfcc.audio.formats import AUDIO_EXTENSIONS, OTHER_EXTENSIONS, SIGNATURE_BYTES, container_of
+from distmfcc.basics.locations import is_url, shown
+from distmfcc.basics.packed import Packed
+from distmfcc.basics.wording import describe_counts
 from distmfcc.errors import ClipError, JobError
-from distmfcc.locations import is_url, shown
-from distmfcc.packed import Packed
 from distmfcc.sources.documents import (
     KALDI_LIST,
     MANIFEST,
@@ -30,7 +31,6 @@ from distmfcc.sources.documents import (
 from distmfcc.sources.entries import Access, Entries
 from distmfcc.sources.folder import FolderWalk, Siblings, split_glob
 from distmfcc.sources.transcripts import Transcripts
-from distmfcc.wording import describe_counts
 
 _USUAL_ENDINGS = (".flac", ".wav", ".mp3", ".opus")
 _ENTRIES_AT_A_TIME = 4096

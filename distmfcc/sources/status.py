@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.importing import without_collections
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.importing import without_collections
-from distmfcc.packed import Packed
 from distmfcc.sources.entries import UNKNOWN
 
 _TRIAL_FILES = 256

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.compiled import address_of, c_statx, without_gil
-from distmfcc.packed import Packed
+from distmfcc.basics.compiled import address_of, c_statx, without_gil
+from distmfcc.basics.packed import Packed
 
 _THREADS = 32  # a network file system answers each in about a millisecond
 _FILES_AT_A_TIME = 512

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
+from distmfcc.basics.locations import is_url, shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import ClipError, JobError
-from distmfcc.locations import is_url, shown
-from distmfcc.packed import Packed
 from distmfcc.sources.entries import WHOLE_FILE
 from distmfcc.sources.input_file import open_input
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, checked, making_sense_of

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.packed import Packed
+from distmfcc.basics.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.columns import Column, encode_column, id_hashes

@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from distmfcc.basics.locations import is_url
 from distmfcc.errors import StoreError
-from distmfcc.locations import is_url
 from distmfcc.remote import Url
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of

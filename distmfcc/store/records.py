@@ -10,9 +10,9 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.packed import Packed
 from distmfcc.dsp.moments import Sums
 from distmfcc.errors import StoreError
-from distmfcc.packed import Packed
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.damage import Damage, read_file

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distmfcc import presets
-from distmfcc.arrays import NUMPY, Kind
+from distmfcc.basics.arrays import NUMPY, Kind
 from distmfcc.dsp.moments import Sums
 from distmfcc.errors import JobError
 from distmfcc.extraction import Extractor, Normaliser

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from distmfcc.basics.packed import Packed
 from distmfcc.dsp import moments
 from distmfcc.dsp.moments import Sums
 from distmfcc.options import FeatureOptions
-from distmfcc.packed import Packed
 from distmfcc.store import StorePath, precision
 from distmfcc.store.index import Columns, Index, Summary, joined, taken
 from distmfcc.store.rows import RowReader

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distmfcc.passing import retried
+from distmfcc.basics.retries import retried
 from distmfcc.store import StorePath, layout
 from distmfcc.store.backend import backend_of
 from distmfcc.store.contents import read_json

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from distmfcc.basics.wording import seldom
 from distmfcc.errors import JobError, RunError, StoreError
 from distmfcc.remote import Url
 from distmfcc.store import StorePath, layout, scrub
@@ -13,7 +14,6 @@ from distmfcc.store.damage import Damage
 from distmfcc.store.opening import finished_attributes, place_of
 from distmfcc.verification.index import CheckedIndex
 from distmfcc.verification.result import Verification
-from distmfcc.wording import seldom
 
 _MOST_TRIES = 5
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distmfcc.packed import Packed, PackedBuilder
+from distmfcc.basics.packed import Packed, PackedBuilder
 from distmfcc.store import StorePath, layout
 from distmfcc.store.columns import Column
 from distmfcc.store.damage import Damage

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.packed import first_alike
+from distmfcc.basics.wording import plural
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.errors import JobError
 from distmfcc.job import Job
-from distmfcc.packed import first_alike
 from distmfcc.sources.naming import has_variants
 from distmfcc.store import StorePath, layout
 from distmfcc.store.columns import id_hashes
@@ -20,7 +21,6 @@ from distmfcc.store.index import Input, promised_columns
 from distmfcc.store.opening import CMVN_COLUMNS, index_attributes, is_normalised_on_reading
 from distmfcc.store.rows import read_grid
 from distmfcc.verification.columns import CheckedColumns
-from distmfcc.wording import plural
 
 Mask = NDArray[np.bool_]
 

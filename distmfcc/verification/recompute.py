@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.packed import Packed
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Rows
 from distmfcc.job import Job, StoreOptions
-from distmfcc.packed import Packed
-from distmfcc.plan import Task
-from distmfcc.resources import Share
+from distmfcc.planning.resources import Share
+from distmfcc.planning.tasks import Task
+from distmfcc.running.worker import Worker
 from distmfcc.sources.naming import ids_of_entries, variants_of
 from distmfcc.sources.origins import Origins, column_of, files_of_origins
 from distmfcc.store import layout
 from distmfcc.store.durable import write_json
 from distmfcc.store.records import DoneRecord, record_path
 from distmfcc.store.rows import RowReader
-from distmfcc.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from distmfcc.basics.wording import first_few, plural, printable
 from distmfcc.store import StorePath
-from distmfcc.wording import first_few, plural, printable
 
 _SHOWN = 10
 

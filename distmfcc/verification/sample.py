@@ -6,10 +6,10 @@ from itertools import islice
 
 import numpy as np
 
+from distmfcc.basics.packed import Packed
 from distmfcc.dsp.recipe import build_recipe
 from distmfcc.engines.base import Rows
 from distmfcc.job import Job
-from distmfcc.packed import Packed
 from distmfcc.sources.clips import Positions
 from distmfcc.sources.origins import IF_ABSENT, Origins
 from distmfcc.store.encoding import as_read

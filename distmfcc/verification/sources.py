@@ -6,9 +6,9 @@ import stat
 
 import numpy as np
 
+from distmfcc.basics.locations import is_url
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url
-from distmfcc.packed import Packed
 from distmfcc.sources.clips import COMMAND_SOURCE
 from distmfcc.sources.entries import WHOLE_FILE, Access
 from distmfcc.sources.origins import Origins, column_of, have_exact_times

@@ -66,7 +66,7 @@ def in_role(role):
             "host": ["distmfcc.cluster.host"],
             "scheduler": ["dask_scheduler"],
             "nanny": [module for module, *_ in _WORKER.values()],
-            "decoder": ["distmfcc.fork_server"],
+            "decoder": ["distmfcc.processes.fork_server"],
         }
         return any(mark in command for mark in marks[role])
 

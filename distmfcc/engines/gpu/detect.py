@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 
+from distmfcc.basics.importing import install_command, pip_command
 from distmfcc.errors import JobError
-from distmfcc.importing import install_command, pip_command
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34  # CUresult
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute

@@ -8,8 +8,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from distmfcc.arrays import Kind
 from distmfcc.audio.batch import ALIGNMENT, clip_table
+from distmfcc.basics.arrays import Kind
 from distmfcc.dsp.moments import Sums
 from distmfcc.engines.gpu.card import CardStream, Span
 from distmfcc.engines.gpu.lane import Buffers, Lane

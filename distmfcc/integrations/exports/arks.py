@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from distmfcc.basics.importing import needing_extra
 from distmfcc.errors import JobError
-from distmfcc.importing import needing_extra
 from distmfcc.integrations.exports.common import Exported, language_column, nothing_to_export
 from distmfcc.integrations.exports.kaldi_keys import Keys, keys_of
 from distmfcc.integrations.staging import staged

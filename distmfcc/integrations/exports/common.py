@@ -5,9 +5,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
+from distmfcc.basics.wording import plural, printable
 from distmfcc.errors import JobError
 from distmfcc.store import StorePath
-from distmfcc.wording import plural, printable
 
 _LANGUAGE_COLUMNS = ("language", "lang", "locale")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.packed import Packed
 
 CLIPS_AT_A_TIME = 100_000
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distmfcc.basics.locations import is_url, shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
-from distmfcc.packed import Packed
 from distmfcc.remote.threads import in_flight
 from distmfcc.sources.archives import Archive
 from distmfcc.sources.archives.common import CLIPS_AT_A_TIME, named, with_roles

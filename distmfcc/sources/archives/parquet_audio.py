@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.errors import JobError, RunError
-from distmfcc.locations import is_url, shown
 from distmfcc.sources.archives.parquet_dictionary import whole_dictionary
 from distmfcc.sources.entries import Blob
 from distmfcc.sources.input_file import open_input

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
 from distmfcc.sources.archives import Archive
 from distmfcc.sources.archives.common import named
 from distmfcc.sources.archives.parquet_audio import AudioColumn, cause_of, is_system_fault, opened

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import is_url, shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
-from distmfcc.packed import Packed
 from distmfcc.sources.archives import Archive
 from distmfcc.sources.archives.common import CLIPS_AT_A_TIME, with_roles
 from distmfcc.sources.archives.tar_headers import MAX_TEXT_BYTES, TEXT

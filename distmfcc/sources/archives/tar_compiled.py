@@ -4,7 +4,7 @@ from typing import Any
 
 from numba.extending import overload, register_jitable
 
-from distmfcc.compiled import address_of, c_pread, without_gil
+from distmfcc.basics.compiled import address_of, c_pread, without_gil
 from distmfcc.sources.archives import tar_headers
 
 

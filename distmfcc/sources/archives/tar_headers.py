@@ -49,6 +49,7 @@ def begins(data: Bytes, prefix: Bytes) -> bool:
     return data[: len(prefix)].tobytes() == prefix.tobytes()
 
 
+# Numba's cache of this watches no other file: change this one too when `tar_compiled` changes.
 def walk(
     source: Any,
     size: int,

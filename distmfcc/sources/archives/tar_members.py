@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distmfcc.audio.formats import AUDIO_EXTENSIONS, SIGNATURE_BYTES
+from distmfcc.basics.importing import without_collections
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.errors import JobError
-from distmfcc.importing import without_collections
-from distmfcc.locations import is_url, shown
 from distmfcc.remote.threads import in_flight
 from distmfcc.sources.archives import Archive
 from distmfcc.sources.archives import tar_headers as headers

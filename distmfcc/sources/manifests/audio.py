@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distmfcc.locations import is_url, shown
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.sources.entries import Access, ReadOptions
 from distmfcc.sources.input_file import is_file
 from distmfcc.sources.manifests.rows import (

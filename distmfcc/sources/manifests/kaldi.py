@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
+from distmfcc.basics.locations import is_url, name_of, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, name_of, shown
 from distmfcc.sources.entries import Entries, ReadOptions
 from distmfcc.sources.input_file import is_file, may_be_file
 from distmfcc.sources.manifests.audio import WORKING_FOLDER, AudioFinder

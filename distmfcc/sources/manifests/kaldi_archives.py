@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from distmfcc.basics.locations import is_url, shown
+from distmfcc.basics.packed import Packed
 from distmfcc.errors import ClipError
-from distmfcc.locations import is_url, shown
-from distmfcc.packed import Packed
 from distmfcc.sources.entries import UNKNOWN, WHOLE_FILE
 from distmfcc.sources.input_file import is_file, open_input
 from distmfcc.sources.manifests.audio import as_locations

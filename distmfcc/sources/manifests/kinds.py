@@ -5,8 +5,8 @@ import re
 from typing import Literal
 
 from distmfcc.audio.formats import AUDIO_EXTENSIONS
+from distmfcc.basics.locations import is_url, name_of, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, name_of, shown
 from distmfcc.sources.manifests.header import SEPARATORS, has_header
 from distmfcc.sources.manifests.kaldi import is_script
 from distmfcc.sources.manifests.lhotse import role_of

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from distmfcc.basics.locations import name_of, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import name_of, shown
 from distmfcc.sources.entries import Entries, ReadOptions
 from distmfcc.sources.input_file import is_file
 from distmfcc.sources.manifests.audio import WORKING_FOLDER, AudioFinder

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from distmfcc.basics.locations import shown
 from distmfcc.errors import JobError
-from distmfcc.locations import shown
 from distmfcc.sources.entries import Entries, ReadOptions
 from distmfcc.sources.input_file import is_file
 from distmfcc.sources.manifests.audio import WORKING_FOLDER, AudioFinder, as_locations

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import name_of, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import name_of, shown
 from distmfcc.sources.entries import Entries
 from distmfcc.sources.manifests.audio import as_locations
 from distmfcc.sources.manifests.ids import without_extension

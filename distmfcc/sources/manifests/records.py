@@ -12,9 +12,9 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from distmfcc.children import map_apart
+from distmfcc.basics.importing import without_collections
 from distmfcc.errors import JobError
-from distmfcc.importing import without_collections
+from distmfcc.processes.children import map_apart
 from distmfcc.sources.entries import MAX_COLUMNS
 from distmfcc.sources.manifests.rows import Rows, Strings, strings
 from distmfcc.sources.manifests.text import (

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from distmfcc.basics.locations import shown
 from distmfcc.errors import JobError
-from distmfcc.locations import shown
 from distmfcc.sources.arrow import packed
 from distmfcc.sources.entries import Entries
 from distmfcc.sources.manifests.text import Block, line_error, read_blocks

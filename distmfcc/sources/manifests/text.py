@@ -7,8 +7,8 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
+from distmfcc.basics.locations import is_url, shown
 from distmfcc.errors import JobError
-from distmfcc.locations import is_url, shown
 from distmfcc.sources.input_file import open_input
 
 BLOCK_CHARACTERS = 1 << 21

@@ -1,0 +1,1 @@
+"""Small tools that every layer uses. None knows of jobs, audio or stores."""

@@ -1,0 +1,1 @@
+"""The parts of the command line. Importing this loads none of them."""

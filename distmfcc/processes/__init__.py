@@ -1,0 +1,1 @@
+"""Child processes: how they start, and how they are made to end."""

@@ -1,0 +1,1 @@
+"""Takes an accepted job through its workers to a finished store."""

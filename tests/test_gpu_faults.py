@@ -174,6 +174,22 @@ def test_no_memory_at_all_stops_the_run(tmp_path, place, run_on, monkeypatch):
     assert rationed.sizes[-1] == (64 * KIB, 1)
 
 
+@pytest.mark.parametrize("container", ["WAV", "AIFF"])
+def test_a_failed_run_gives_its_buffers_back(tmp_path, place, run_on, monkeypatch, container):
+    def fail(*_):
+        held.update(rationed.used)
+        raise RunError("the disk is full")
+
+    source = put(tmp_path / "a.wav", encode(speech(999), container))
+    rationed, held = Rationed(monkeypatch, place), {}
+    monkeypatch.setattr(shard.Shard, "store", fail)
+    with pytest.raises(RunError) as kept:
+        run_on(place, source, tmp_path / "out")
+    assert str(kept.value) == "the disk is full"
+    assert min(held["device"], held["pinned"]) > 0
+    assert rationed.used == {"device": 0, "pinned": 0}
+
+
 def test_batches_grow_again_when_memory_is_back(tmp_path, place, run_on, monkeypatch):
     for name in "abc":
         put(tmp_path / f"in/{name}.wav", encode(speech(20_000)))

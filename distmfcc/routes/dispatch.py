@@ -1,5 +1,6 @@
 """Takes a stretch of a task's files along the GPU's route, and what is left along the CPU's."""
 
+import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,7 +12,6 @@ from distmfcc.basics.importing import without_collections
 from distmfcc.basics.stages import Marker
 from distmfcc.engines.base import Capacity, Engine
 from distmfcc.engines.factory import starting_gpu
-from distmfcc.engines.gpu.device import Device
 from distmfcc.engines.gpu.streams import GpuEngine
 from distmfcc.errors import DistmfccError, WorkerBroken
 from distmfcc.planning.resources import Pools
@@ -38,7 +38,7 @@ def load_gpu_route() -> "type[GpuRoute]":
 
 
 class _Gpu(NamedTuple):
-    device: Device
+    engine: GpuEngine
     route: "GpuRoute"
     shrinker: Shrinker
 
@@ -63,7 +63,7 @@ class Routes:
                 cpu.decoders.close_idle()
                 route.let_go_of_buffers()
 
-            self._gpu = _Gpu(engine.device, route, Shrinker(engine, follow_capacity))
+            self._gpu = _Gpu(engine, route, Shrinker(engine, follow_capacity))
             self.mark = engine.device.mark
 
     def check_can_work(self) -> None:
@@ -87,7 +87,11 @@ class Routes:
         self._guard(shard, work)
 
     def close(self) -> None:
+        """The buffers go now, since the traceback of a run that failed may be kept for long."""
         self._cpu.decoders.close()
+        if self._gpu:
+            self._gpu.route.let_go_of_buffers()
+            self._gpu.engine.let_go_of_buffers()
 
     def _take_on_cpu(self, shard: Shard, positions: Positions) -> None:
         def decode(lot: Positions, is_shared: bool = False) -> None:
@@ -107,7 +111,8 @@ class Routes:
             shard.check()
             work()
         except Exception as error:
-            is_surprise = not isinstance(error, DistmfccError)
-            if is_surprise and self._gpu and (fault := self._gpu.device.lasting_fault(error)):
+            gpu, is_surprise = self._gpu, not isinstance(error, DistmfccError)
+            if is_surprise and gpu and (fault := gpu.engine.device.lasting_fault(error)):
                 self._fault = fault
+            traceback.clear_frames(error.__traceback__)  # they hold parts of the buffers
             shard.errors.append(error)

@@ -107,3 +107,4 @@ class InProcessCrew:
         closing.wait(STOPPING_SECONDS)
         self._task_threads.terminate()
         self._closer.terminate()
+        self._worker = None  # an error's traceback holds this crew

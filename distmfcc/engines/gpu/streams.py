@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from queue import LifoQueue
+from queue import Empty, LifoQueue
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,16 @@ class GpuEngine:
         self.capacity.size, self.lanes_in_use = batch_bytes, lanes
         for lane in self._lanes[:lanes]:
             lane.reset(batch_bytes)
+            self._idle_lanes.put(lane)
+
+    def let_go_of_buffers(self) -> None:
+        """Of the lanes that are idle. None is waited for, as one may be stuck."""
+        idle = []
+        with suppress(Empty):
+            while True:
+                idle.append(self._idle_lanes.get_nowait())
+        for lane in idle:
+            lane.reset(self.capacity.size)
             self._idle_lanes.put(lane)
 
     def pin(self, shared: NDArray[np.uint8]) -> None:

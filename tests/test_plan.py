@@ -5,6 +5,7 @@ import pytest
 
 from distmfcc import JobError
 from distmfcc.job import ClusterOptions
+from distmfcc.planning import resources
 from distmfcc.planning.resources import MIB, Share, memory_limits
 from distmfcc.planning.tasks import costs, divide
 from tests.support import local_files
@@ -43,6 +44,14 @@ def test_every_worker_gets_a_task_even_of_a_small_job():
 def test_a_16_gb_card_takes_the_full_batch_size():
     limits = memory_limits(ClusterOptions(), Share(16, 64 * GIB), gpu_free=14 * GIB)
     assert limits.batch_bytes == 128 * MIB
+
+
+def test_a_job_in_this_process_keeps_to_its_containers_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "_CONTAINER_LIMITS", [tmp_path / "none", tmp_path / "limit"])
+    (tmp_path / "limit").write_text("max\n")
+    assert Share.whole_host().memory > 256 * MIB
+    (tmp_path / "limit").write_text(f"{256 * MIB}\n")
+    assert Share.whole_host().memory == 256 * MIB
 
 
 def test_defaults_shrink_with_free_memory_but_settings_are_refused():

@@ -1,7 +1,9 @@
 """A worker's share of its host and GPU, and the memory settings that follow from it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -29,6 +31,7 @@ _SMALLEST_GPU_STRETCH = 32  # any batch takes a GPU a few milliseconds
 _TASK_BYTES_PER_THREAD = 60 * MIB  # about two seconds of decoding on the CPU
 _TASK_MARGIN = 0.99  # so that a task that came out a little larger needs no extra stretch
 _MAX_TASK_BYTES = {"gpu": 2048 * MIB, "cpu": 512 * MIB}
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,12 @@ class Share:
 
     @classmethod
     def whole_host(cls) -> "Share":
-        return cls(len(usable_cores()), psutil.virtual_memory().total)
+        """Or the whole container. Dask knows its memory too, but is slow to import."""
+        memory = psutil.virtual_memory().total
+        for path in _CONTAINER_LIMITS:
+            with suppress(OSError, ValueError):  # with no limit, it says "max"
+                memory = min(memory, int(Path(path).read_text()))
+        return cls(len(usable_cores()), memory)
 
     def threads(self, options: ClusterOptions, device: str) -> int:
         by_memory = self.memory // _MEMORY_PER_CPU_THREAD if device == "cpu" else self.cores

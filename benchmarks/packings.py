@@ -34,6 +34,7 @@ class Corpus:
     packing: str
     clips: dict[str, list[Clip]]
     """By their file or shard."""
+    is_whole: bool = True
 
     @property
     def units(self) -> list[str]:
@@ -46,7 +47,8 @@ class Corpus:
     def share(self, fraction: float, workers: int) -> "Corpus":
         """The first units, as many for each worker, so that none of a peer's stands idle."""
         count = max(1, -(-round(fraction * len(self.clips)) // workers)) * workers
-        return replace(self, clips={unit: self.clips[unit] for unit in self.units[:count]})
+        clips = {unit: self.clips[unit] for unit in self.units[:count]}
+        return replace(self, clips=clips, is_whole=count >= len(self.clips))
 
     def decoded(self, unit: str) -> Iterator[NDArray[np.int16]]:
         """The clips of a shard or a recording."""

@@ -4,6 +4,7 @@ Imports, CUDA's start and Lhotse's manifests are left out of that time, in the p
 """
 
 import functools
+import math
 import multiprocessing
 import os
 import subprocess
@@ -108,8 +109,11 @@ def script(corpus: Corpus, scratch: Path, work: Work) -> float:
         pin_memory=True,
     )
     started = time.perf_counter()
+    loaded = iter(loader)
+    if not corpus.is_whole:  # or scaling up would count the workers' start many times
+        started = time.perf_counter()
     with (scratch / "features").open("wb") as out:
-        for batch, lengths in loader:
+        for batch, lengths in loaded:
             samples = batch.cuda(non_blocking=True)
             samples = samples if samples.is_floating_point() else samples / 32768
             for rate, resample in zip(rates, resamplers, strict=True):
@@ -257,11 +261,13 @@ def seconds_to_run(statements: str) -> float:
 
 
 def _batches(seconds: list[float]) -> list[list[int]]:
-    """Padded, each is as much audio as 128 of LibriSpeech's clips, or a loader's share if less.
+    """Padded, each is up to as much audio as 128 of LibriSpeech's clips. All loaders get as many.
 
     Long files are sorted by length first, or padding would be most of the work.
     """
-    room, longest = min(_BATCH_SECONDS, len(seconds) * max(seconds) / LOADERS), max(seconds)
+    longest = max(seconds)
+    per_loader = len(seconds) * longest / LOADERS
+    room = per_loader / math.ceil(per_loader / _BATCH_SECONDS)
     is_sorted = longest > _SORTED_FROM_SECONDS
     left = np.argsort(seconds)[::-1] if is_sorted else np.arange(len(seconds))
     batches = []

@@ -101,16 +101,20 @@ def script(corpus: Corpus, scratch: Path, work: Work) -> float:
 
     is_loose = corpus.packing == "files"
     batches = _batches([own[0].seconds for own in corpus.clips.values()])
+    loaders = min(LOADERS, len(batches)) if is_loose else LOADERS
+    all_are_up = multiprocessing.Barrier(loaders + 1)
     loader = torch.utils.data.DataLoader(
         corpus.units if is_loose else Units(),
         **({"batch_sampler": batches} if is_loose else {"batch_size": _BATCH_CLIPS}),
-        num_workers=min(LOADERS, len(batches)) if is_loose else LOADERS,
+        num_workers=loaders,
         collate_fn=_decode_and_pad if is_loose else _pad,
         pin_memory=True,
+        worker_init_fn=None if corpus.is_whole else lambda _: all_are_up.wait(),
     )
     started = time.perf_counter()
     loaded = iter(loader)
     if not corpus.is_whole:  # or scaling up would count the workers' start many times
+        all_are_up.wait()
         started = time.perf_counter()
     with (scratch / "features").open("wb") as out:
         for batch, lengths in loaded:

@@ -109,6 +109,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     if not (equals and re.fullmatch(r"[\w. -]+", key)):
         raise JobError("--set: write an option, = and its value, as in --set audio.channel=0.")
     key, value = plain_key(key), value.strip()
+    if key == "path":  # `Job.from_yaml` would take it for its own argument
+        raise JobError("--set path: there is no such option. Did you mean input, or columns.path?")
     if key == "speaker_pattern" or value[:1] + value[-1:] not in ("[]", "{}"):
         return key, None if value in ("", "null") else value
     try:

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from distmfcc import Extractor, JobError, extract
-from distmfcc.engines import cpu, cpu_threads
+from distmfcc.dsp.geometry import FFT_SIZES
+from distmfcc.engines import cpu, cpu_kernels, cpu_threads
+from tests.bench import Bench, assert_match_oracle
 from tests.support import RATE, as_float, assert_same_bits, run_python, speech
 
+FENCE = 4096
 SLIDING = {"cmvn": "mean-variance", "cmvn_scope": "sliding", "cmvn_window": {"frames": 300}}
 FEATURES = {
     "mfcc-12": "mfcc-12",
@@ -101,3 +104,38 @@ os.wait()
 atexit.register(compare)
 """
     assert run_python("-c", program).stdout.split() == ["True", "True"]
+
+
+@pytest.mark.parametrize("size", FFT_SIZES[::7] + FFT_SIZES[-1:])
+def test_the_loops_keep_within_their_arrays_and_read_nothing_stale(size, monkeypatch):
+    """They check no bounds, so each array is given NaNs on both sides."""
+    fences = []
+
+    def fenced(array):
+        if getattr(array, "dtype", None) != np.float32:
+            return array
+        whole = np.full(array.size + 2 * FENCE, np.nan, np.float32)
+        whole[FENCE:-FENCE] = array.ravel()
+        fences.extend([whole[:FENCE], whole[-FENCE:]])
+        return whole[FENCE:-FENCE].reshape(array.shape)
+
+    def with_fences(loop, scratch):
+        def call(out, *given):
+            copies = [fenced(each) for each in (out, *given)]
+            for unwritten in (copies[0], *copies[-scratch:]):
+                unwritten[:] = np.nan
+            loop(*copies)
+            out[:] = copies[0]
+
+        return call
+
+    monkeypatch.setattr(cpu_kernels, "energies", with_fences(cpu_kernels.energies, 2))
+    monkeypatch.setattr(cpu_kernels, "weigh_columns", with_fences(cpu_kernels.weigh_columns, 1))
+    frame = {"length_samples": size - size % 3, "hop_samples": size // 2 - 3}
+    changes = {"spectrum.fft_size": size, "mel.bands": 13, "energy": "spectrum", "cepstra.first": 0}
+    changes |= {f"frame.{key}": value for key, value in frame.items()}
+    changes |= {"frame.length_ms": None, "frame.hop_ms": None}
+    clip = np.random.default_rng(size).normal(0, 0.1, 9 * size).astype(np.float32)
+    assert_match_oracle(Bench.on("cpu", changes), [clip, clip[: size + 1]], changes=changes)
+    assert fences
+    assert np.isnan(fences).all()

@@ -14,7 +14,7 @@ import distmfcc
 from distmfcc import RunCancelled, RunError
 from distmfcc.planning import resources
 from distmfcc.processes import forks
-from distmfcc.routes import cpu, decoder_process, dispatch, mishaps
+from distmfcc.routes import decoder_process, dispatch, mishaps
 from distmfcc.routes.pulse import Pulse
 from tests.bad_reads import bad_reads, spoil, times_met  # noqa: F401
 from tests.processes import is_alive, wait_for
@@ -365,9 +365,11 @@ def test_with_many_threads_the_decoders_compute_the_same_bits(audio, tmp_path, m
             os.kill(decoder._fork._pid, signal.SIGKILL)
         return compute(decoder, *rest)
 
-    monkeypatch.setattr(cpu, "_WORTH_AN_ENGINE", 0)
+    monkeypatch.setattr(resources, "_WORTH_AN_ENGINE", 0)
     monkeypatch.setattr(decoder_process.DecoderProcess, "compute", kill_the_first)
     report, store = run_job(audio, tmp_path / "there", **options)
     assert len(asked) > 5
     assert not report.failures
+    server = psutil.Process(forks.DECODERS._running[0].pid)
+    assert any("llvmlite" in each.path for each in server.memory_maps())
     assert_same_stores(store, expected)

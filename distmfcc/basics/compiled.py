@@ -1,9 +1,11 @@
-"""Loops over many files that never take the GIL: Numba, and the C library's calls for it.
+"""Loops that never take the GIL: Numba, and the C library's calls for it.
 
-Numba is slow to import, so only code that has many files to handle imports this.
+Numba is slow to import, so only code that is about to run such a loop imports this.
 """
 
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -27,14 +29,22 @@ c_memcpy = types.ExternalFunction("memcpy", _ADDRESS(_ADDRESS, _ADDRESS, _SIZE))
 c_statx = types.ExternalFunction("statx", _INT(_INT, _ADDRESS, _INT, _INT, _ADDRESS))
 
 
-def without_gil(signature: str, function: Callable[..., Any]) -> Any:
-    """Compiles `function` now, or loads it from Numba's cache."""
+def without_gil(
+    signature: str, function: Callable[..., Any], also_watching: Iterable[str] = (), **options: Any
+) -> Any:
+    """Compiles `function` now, or loads it from Numba's cache.
+
+    The cache watches the function's own file only, so any others that it uses go into its name.
+    """
     if numba.config.DISABLE_JIT:
-        raise JobError("NUMBA_DISABLE_JIT is set, but this job needs compiled code. Unset it.")
+        raise JobError("NUMBA_DISABLE_JIT is set, but distmfcc needs compiled code. Unset it.")
+    sources = b"".join(Path(each).read_bytes() for each in sorted({__file__, *also_watching}))
+    function.__qualname__ += f"_{zlib.crc32(sources):x}"
+    options = {"nogil": True, "boundscheck": True} | options
     try:
-        return numba.njit(signature, nogil=True, boundscheck=True, cache=True)(function)
+        return numba.njit(signature, cache=True, **options)(function)
     except RuntimeError:  # neither the package's folder nor the user's home is writable
-        return numba.njit(signature, nogil=True, boundscheck=True)(function)
+        return numba.njit(signature, **options)(function)
 
 
 def address_of(array: Any, index: int) -> int:

@@ -27,9 +27,7 @@ from distmfcc.engines.cpu_bands import Bands, Span
 from distmfcc.engines.cpu_rows import RowSteps
 from distmfcc.engines.cpu_threads import default_threads, shared_map
 
-_BLOCK_SAMPLES = 1 << 17  # of frames, which then stay in the L2 cache
-_SHARED_BLOCK_SAMPLES = 1 << 18  # threads do better with fewer calls, as each needs the GIL
-_STEP_SAMPLES = 1 << 19  # the other stages touch less memory, and are cheaper in fewer calls
+_STEP_SAMPLES = 1 << 19  # of frames: few calls, whose arrays still fit the cache
 _FINISHED_VALUES = 1 << 17
 _CLAMPED_FRAMES = 1000  # they are transposed, which a power of two would make slow
 _CHECKED_SAMPLES = 1 << 19
@@ -44,7 +42,6 @@ Clip = tuple[NDArray[Any], int, int]
 class _Call(NamedTuple):
     want: Want
     check: Check
-    block_samples: int
 
 
 class _Run(NamedTuple):
@@ -82,7 +79,7 @@ class CpuEngine:
         rows = np.empty((sum(frames), dims), np.float32)
         sums = np.zeros((len(clips), sums_width(dims)))
         threads = default_threads() if may_share and len(rows) > self._step_frames else 1
-        call = _Call(want, check, _BLOCK_SAMPLES if threads == 1 else _SHARED_BLOCK_SAMPLES)
+        call = _Call(want, check)
         runs, most = [], max(self._step_frames, len(rows) // (2 * threads))
         for run in self._runs(_Run(clips, frames, rows, sums)):
             if len(run.rows) > most:  # one thread would still be at it when the others are done
@@ -124,7 +121,7 @@ class CpuEngine:
         if not spans:
             return
         steps, frames = self._steps, [span.frames for span in spans]
-        columns, places = self._bands.logarithms(spans, call.block_samples)
+        columns, places = self._bands.logarithms(spans)
         if call.want is Want.RAW_ROWS:
             _gather(self._raw(columns), places, frames, run.rows)
             return
@@ -142,26 +139,26 @@ class CpuEngine:
         shared_map(call.check, _cut(clip[0], _CHECKED_SAMPLES), threads)
         samples = self._prepared(clip, threads)
         if call.want is Want.RAW_ROWS:
-            self._fill_raw(rows, samples, call, threads)
+            self._fill_raw(rows, samples, threads)
             return
         static = self._room_for_static(rows)
         if self._has_clamp:
             shape = len(rows), recipe.raw_dims
             raw = static if recipe.dct is None else np.empty(shape, np.float32)
-            peak, piece = self._fill_raw(raw, samples, call, threads), _CLAMPED_FRAMES
+            peak, piece = self._fill_raw(raw, samples, threads), _CLAMPED_FRAMES
 
             def clamp(first: int) -> None:
                 static[first : first + piece] = self._steps.static(raw[first : first + piece], peak)
 
             shared_map(clamp, range(0, len(raw), piece), threads)
         else:
-            self._fill_raw(static, samples, call, threads)
+            self._fill_raw(static, samples, threads)
         if static is not rows:
             self._store_long_clip(static, rows, threads)
         if call.want is Want.ROWS_AND_SUMS:
             run.sums[0] = _sums_of(rows, threads)
 
-    def _fill_raw(self, raw: Rows, samples: NDArray[Any], call: _Call, threads: int) -> float:
+    def _fill_raw(self, raw: Rows, samples: NDArray[Any], threads: int) -> float:
         """Returns their peak, if there is a clamp. Each thread gets as many steps, none tiny."""
         steps = -(-len(raw) // (self._step_frames * threads)) * threads
         step = max(-(-len(raw) // steps), self._step_frames // 2)
@@ -169,7 +166,7 @@ class CpuEngine:
         def fill(first: int) -> float:
             part = raw[first : first + step]
             span = Span(samples, first, len(part))
-            columns, _ = self._bands.logarithms([span], call.block_samples)
+            columns, _ = self._bands.logarithms([span])
             part[:] = self._raw(columns).T[: len(part)]
             return self._recipe.peak_of(part) if self._has_clamp else 0
 

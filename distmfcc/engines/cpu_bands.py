@@ -5,19 +5,20 @@ apart, and the few frames that straddle two are thrown away.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from distmfcc.dsp.recipe import INT16_SCALE, Recipe
+from distmfcc.engines import cpu_kernels
+from distmfcc.engines.cpu_vectors import LANES
 
 Floats = NDArray[np.float32]
 
-_LANES = 4  # the FFT takes this many frames at once, and any that are left over far more slowly
-_UFUNC_BUFFER = 16  # with a larger one, NumPy copies a broadcast operand before it is used
+_LINE = 16  # values in a line of the cache
 _INT16_UNIT = np.float32(1 / INT16_SCALE)
 
 _spare_memory: list[Floats] = []
@@ -35,29 +36,38 @@ class Span(NamedTuple):
 class Bands:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._framing = recipe, recipe.framing
-        # Unless it divides by the size, NumPy's FFT works in float64. The window makes up for that.
-        self._window = (recipe.window * recipe.fft_size).astype(np.float32)
-        self._filters = _filters_of(recipe)
+        self._window = (recipe.window / 2).astype(np.float32)  # the kernel's spectrum is doubled
+        turns = np.exp(-2j * np.pi * np.arange(recipe.fft_size) / recipe.fft_size)
+        self._constants = (
+            recipe.framing.hop,
+            recipe.remove_dc,
+            float(recipe.frame_preemphasis),
+            float(recipe.energy_gain),
+            self._window,
+            _radices_of(recipe.fft_size // 2),
+            turns.astype(np.complex64).view(np.float32),
+            recipe.magnitude,
+            *_filters_of(recipe),
+        )
         self.gap = (len(self._window) - 1) // recipe.framing.hop
         """The frames between two spans."""
 
-    def logarithms(self, spans: Sequence[Span], block_samples: int) -> tuple[Floats, list[int]]:
+    def logarithms(self, spans: Sequence[Span]) -> tuple[Floats, list[int]]:
         """(energy and bands, frames), and where in it each span starts."""
         recipe, hop = self._recipe, self._framing.hop
         *places, end = accumulate([span.frames + self.gap for span in spans], initial=0)
-        frames = -(-(end - self.gap) // _LANES) * _LANES
-        # An odd multiple keeps the rows of the transposed spectrum out of each other's cache sets.
-        block = min(frames, (block_samples // recipe.fft_size // _LANES - 1 | 1) * _LANES)
-        signal_size = (frames + self.gap) * hop
-        block_size = block * (recipe.fft_size + 2)
-        memory = _borrow(2 * (signal_size + block_size))
-        signal, spare = memory[: 2 * signal_size].reshape(2, -1)
+        frames = whole_vectors(end - self.gap)
+        signal_size = (frames + self.gap) * hop + LANES
+        # The odd lines keep the two buffers of the FFT out of each other's cache sets.
+        points_size = (recipe.fft_size + LANES) * LANES + 5 * _LINE
+        memory = _borrow(2 * (signal_size + points_size))
+        x, y = memory[: 2 * points_size].reshape(2, -1)
+        signal, spare = memory[2 * points_size :][: 2 * signal_size].reshape(2, -1)
         signal[:] = 0
         for span, place in zip(spans, places, strict=True):
             self._lay(span, signal[place * hop :], spare)
-        with np.errstate():
-            np.setbufsize(_UFUNC_BUFFER)
-            energy = self._energies(signal, spare, memory[2 * signal_size :], frames, block)
+        energy = np.empty((recipe.has_energy + len(recipe.mel), frames), np.float32)
+        cpu_kernels.energies(energy, signal, *self._constants, x, y)
         _spare_memory.append(memory)
 
         if not recipe.floor_zeros_only:
@@ -108,84 +118,37 @@ class Bands:
         factor = np.float32(-self._recipe.signal_preemphasis)
         signal[outside] = samples[sources] + factor * samples[sources - 1] * (sources > 0)
 
-    def _energies(
-        self, signal: Floats, spare: Floats, memory: Floats, count: int, block: int
-    ) -> Floats:
-        recipe, window, size = self._recipe, self._window, self._recipe.fft_size
-        padded = memory[: block * size].reshape(block, size)
-        padded[:, len(window) :] = 0
-        frames = emphasised = self._frames(signal, count)
-        means = np.zeros(count, np.float32)
-        if recipe.remove_dc:
-            np.divide(np.einsum("fn->f", frames), len(window), out=means)
-        if is_altered := recipe.frame_preemphasis or recipe.remove_dc:
-            # A frame's pre-emphasis is the signal's, but for its first sample.
-            factor = np.float32(recipe.frame_preemphasis)
-            np.multiply(signal[:-1], -factor, out=spare[1:])
-            spare[0] = 0
-            spare += signal
-            emphasised = self._frames(spare, count)
-            shifts, firsts = (1 - factor) * means, (1 - factor) * (frames[:, 0] - means)
 
-        out = np.empty((recipe.has_energy + len(recipe.mel), count), np.float32)
-        has_raw_energy = recipe.energy == "raw"
-        for first in range(0, count, block):
-            some, whole = slice(first, first + block), padded[: count - first]
-            windowed = whole[:, : len(window)]
-            if has_raw_energy:
-                np.subtract(frames[some], means[some, None], out=windowed)
-                np.einsum("fn,fn->f", windowed, windowed, out=out[0, some])
-            if is_altered:
-                np.subtract(emphasised[some], shifts[some, None], out=windowed)
-                windowed[:, 0] = firsts[some]
-                windowed *= window
-            else:
-                np.multiply(frames[some], window, out=windowed)
-            out[has_raw_energy:, some] = self._filtered(whole, memory[block * size :])
-        if has_raw_energy:
-            out[0] *= np.float32(recipe.energy_gain)
-        return out
-
-    def _frames(self, signal: Floats, count: int) -> Floats:
-        """Overlapping views of one signal."""
-        strides = (self._framing.hop * signal.itemsize, signal.itemsize)
-        return np.ndarray((count, len(self._window)), np.float32, signal, strides=strides)
-
-    def _filtered(self, windowed: Floats, memory: Floats) -> Any:
-        bins, count = self._recipe.fft_size // 2 + 1, len(windowed)
-        parts = memory[: bins * 2 * count].reshape(bins, -1)  # the layout that CSR multiplies best
-        spectrum: NDArray[Any] = parts.view(np.complex64)
-        np.fft.rfft(windowed, norm="forward", out=spectrum.T)
-        if self._recipe.magnitude:
-            return self._filters @ np.abs(spectrum)
-        np.square(parts, out=parts)
-        # Real and imaginary parts are slow to add, so that waits if the filters leave far fewer.
-        if 2 * len(self._recipe.mel) < bins:
-            return _pairs_added(self._filters @ parts)
-        return self._filters @ _pairs_added(parts)
+def whole_vectors(frames: int) -> int:
+    """An odd number of them, which keeps the rows of an array out of each other's cache sets."""
+    return (-(-frames // LANES) | 1) * LANES
 
 
-def _pairs_added(rows: Floats) -> Floats:
-    flat = rows.ravel()
-    return (flat[0::2] + flat[1::2]).reshape(len(rows), -1)
+def _radices_of(points: int) -> NDArray[np.int64]:
+    radices = []
+    for radix in (4, 2, 3, 5):
+        while points % radix == 0:
+            radices.append(radix)
+            points //= radix
+    assert points == 1
+    return np.array(radices, np.int64)
 
 
-def _filters_of(recipe: Recipe) -> Any:
+def _filters_of(recipe: Recipe) -> tuple[NDArray[np.int64], NDArray[np.int64], Floats]:
+    """Each one's first bin, where its weights start, and the weights."""
     mel, bins = recipe.mel, recipe.fft_size // 2 + 1
-    columns = np.repeat(mel.first_bin - mel.offsets[:-1], np.diff(mel.offsets))
-    filters = scipy.sparse.csr_array(
-        (mel.weights.astype(np.float32), columns + np.arange(len(columns)), mel.offsets),
-        shape=(len(mel), bins),
-    )
-    if recipe.energy != "spectrum":
-        return filters
-    all_bins = scipy.sparse.csr_array(np.full((1, bins), recipe.energy_gain, np.float32))
-    return scipy.sparse.vstack([all_bins, filters], "csr")
+    firsts, offsets, weights = mel.first_bin, mel.offsets, mel.weights
+    if recipe.energy == "spectrum":
+        firsts, offsets = np.append(0, firsts), np.append(0, offsets + bins)
+        weights = np.append(np.full(bins, recipe.energy_gain), weights)
+    assert (firsts + np.diff(offsets)).max() <= bins
+    return firsts.astype(np.int64), offsets.astype(np.int64), weights.astype(np.float32)
 
 
 def _borrow(size: int) -> Floats:
-    try:
-        memory = _spare_memory.pop()
-    except IndexError:
-        return np.empty(size, np.float32)
-    return memory if len(memory) >= size else np.empty(size, np.float32)
+    """It starts on a line of the cache, as a vector that straddles two is slow."""
+    with suppress(IndexError):
+        if len(memory := _spare_memory.pop()) >= size:
+            return memory
+    memory = np.empty(size + _LINE, np.float32)
+    return memory[-memory.ctypes.data // memory.itemsize % _LINE :]

@@ -3,16 +3,15 @@
 from itertools import accumulate, pairwise
 
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
 
 from distmfcc.dsp import moments
 from distmfcc.dsp.deltas import Deltas
 from distmfcc.dsp.moments import CHUNK_FRAMES, Sums
 from distmfcc.dsp.recipe import Recipe
+from distmfcc.engines import cpu_kernels
 from distmfcc.engines.base import Rows
-
-_FEWEST_WEIGHTS_TO_FOLD = 2000
+from distmfcc.engines.cpu_bands import whole_vectors
+from distmfcc.engines.cpu_vectors import LANES
 
 
 class RowSteps:
@@ -20,17 +19,27 @@ class RowSteps:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._dct = []
-        for factor in () if recipe.dct is None else _factors_of(recipe.dct):
-            kept = np.eye(int(recipe.has_energy))
-            blocks = [scipy.sparse.csr_array(block) for block in (kept, factor)]
-            self._dct.append(scipy.sparse.block_diag(blocks, "csr", np.float32))
+        if recipe.dct is not None:  # the energy passes through, as a run of one weight
+            kept, (count, bands) = int(recipe.has_energy), recipe.dct.shape
+            self._dct_runs = (
+                np.array([0] * kept + [kept] * count, np.int64),
+                np.cumsum([0] + [1] * kept + [bands] * count, dtype=np.int64),
+                np.append(np.ones(kept), recipe.dct).astype(np.float32),
+            )
 
     def cepstra(self, columns: Rows) -> Rows:
         """The DCT, if there is one, of (energy and bands, frames)."""
-        for factor in self._dct:
-            columns = factor @ columns
-        return columns
+        recipe, (width, frames) = self._recipe, columns.shape
+        if recipe.dct is None:
+            return columns
+        assert width == recipe.has_energy + len(recipe.mel)
+        if frames % LANES or not columns.flags.c_contiguous or columns.dtype != np.float32:
+            given, columns = columns, np.zeros((width, whole_vectors(frames)), np.float32)
+            columns[:, :frames] = given
+        out = np.empty((recipe.static_dims, columns.shape[1]), np.float32)
+        scratch = np.empty(width * LANES, np.float32)
+        cpu_kernels.weigh_columns(out, columns, *self._dct_runs, scratch)
+        return out[:, :frames]
 
     def static(self, raw: Rows, peak: float | None = None) -> Rows:
         """`peak` is that of the whole clip, if `raw` is only a part."""
@@ -98,17 +107,6 @@ class RowSteps:
             moments.SLIDING_VARIANCE_FLOOR,
         )
         return (static[frames] - shift) * scale
-
-
-def _factors_of(dct: NDArray[np.float64]) -> list[NDArray[np.float64]]:
-    """Each row is even or odd about its middle, so folding the bands there halves the products."""
-    bands = dct.shape[1]
-    if dct.size < _FEWEST_WEIGHTS_TO_FOLD or bands % 2:
-        return [dct]
-    near = np.eye(bands // 2, bands)
-    fold, half = np.vstack([near + near[:, ::-1], near - near[:, ::-1]]), dct[:, : bands // 2]
-    is_even = (dct * dct[:, ::-1]).sum(axis=1, keepdims=True) > 0
-    return [fold, np.hstack([half * is_even, half * ~is_even])]
 
 
 def _with_deltas(static: Rows, deltas: Deltas) -> Rows:

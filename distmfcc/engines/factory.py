@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distmfcc.audio.batch import back_to_back
+from distmfcc.basics.importing import without_collections
 from distmfcc.dsp.recipe import Recipe
 from distmfcc.engines.base import Capacity, Engine, Want
 from distmfcc.errors import DistmfccError, JobError
@@ -17,7 +18,8 @@ def new_engine(
 ) -> Engine:
     """`card` goes to `Card`."""
     if device == "cpu":
-        from distmfcc.engines.cpu import CpuEngine
+        with without_collections():
+            from distmfcc.engines.cpu import CpuEngine
 
         return CpuEngine(recipe)
     with starting_gpu():

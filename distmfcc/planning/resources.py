@@ -21,6 +21,8 @@ _DEFAULT_BATCH_BYTES = {"gpu": 128 * MIB, "cpu": 16 * MIB}
 _MAX_DEFAULT_THREADS = {"gpu": 12, "cpu": 32}  # more only wait for the GIL
 _MEMORY_PER_DECODER = 1024 * MIB
 _MEMORY_PER_CPU_THREAD = 256 * MIB
+_FEW_THREADS = 4  # more would wait for the GIL
+_WORTH_AN_ENGINE = 16 * MIB  # the decoders must first import one
 _DECODED_BYTES = 32 * MIB
 # On the host: a batch's bytes, its features, and as much again in tables or copies.
 _BUFFERS_PER_BATCH = {"host": 3, "GPU": GPU_BATCHES_PER_LANE}
@@ -58,6 +60,11 @@ class Share:
         """Processes beside a GPU: a few more than cores, as some are always waiting for it."""
         by_memory = self.memory // _MEMORY_PER_DECODER
         return options.threads or max(1, min(self.cores + self.cores // 8, by_memory))
+
+
+def decoders_compute(device: str, threads: int, cost: int) -> bool:
+    """Whether they compute the features of work of this cost too, not the worker's threads."""
+    return device == "cpu" and threads > _FEW_THREADS and cost >= _WORTH_AN_ENGINE
 
 
 class Pools(NamedTuple):

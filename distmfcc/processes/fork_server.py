@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import psutil
 
-from distmfcc.basics.importing import without_collections
+from distmfcc.basics.importing import run_as_own_program, without_collections
 
 _POLL_SECONDS = 0.2
 _DESCRIPTORS = 4
@@ -80,7 +80,10 @@ class _Server:
             message, descriptors, _, _ = socket.recv_fds(self._requests, 1, _DESCRIPTORS)
             if not message:
                 return False
-            self._fork(*descriptors)
+            if not message[0]:
+                self._fork(*descriptors)
+            else:  # it is the length of a module's name
+                _import(self._requests.recv(message[0], socket.MSG_WAITALL).decode())
         return True
 
     def _fork(self, leash_end: int, pipe: int, folder: int, shared: int) -> None:
@@ -145,10 +148,14 @@ def _answer(pipe: Connection, folder: int, shared: int) -> None:
         run()
 
 
-def serve(requests: socket.socket, owner: int, module: str) -> None:
+def _import(module: str) -> None:
     with suppress(Exception), without_collections():  # a child meets the error again, and tells
         importlib.import_module(module)
         gc.freeze()  # or each child's first collection would copy all these pages
+
+
+def serve(requests: socket.socket, owner: int, module: str) -> None:
+    _import(module)
     _Server(requests, owner).serve()
 
 
@@ -166,5 +173,6 @@ def serve_in_fork(requests: socket.socket, owner: int, module: str) -> NoReturn:
 
 
 if __name__ == "__main__":
+    run_as_own_program()
     serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3])
     os._exit(0)

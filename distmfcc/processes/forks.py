@@ -83,6 +83,11 @@ class ForkServer:
         with suppress(OSError), self._lock:
             self._requests()
 
+    def also_import(self, module: str) -> None:
+        """For the children to come, which would otherwise each do so. Returns at once."""
+        with suppress(OSError), self._lock:
+            self._requests().sendall(bytes([len(module)]) + module.encode())
+
     def start_in_new_processes(self) -> None:
         """For `multiprocessing`'s fork server, which must have no threads.
 

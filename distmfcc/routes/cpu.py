@@ -9,6 +9,7 @@ from itertools import islice
 from distmfcc.basics.retries import Backoff
 from distmfcc.engines.base import Want
 from distmfcc.engines.gpu.streams import GpuEngine
+from distmfcc.planning.resources import decoders_compute
 from distmfcc.processes.forks import Lost
 from distmfcc.routes.decoder import Failed, Filled, Long, Lot, Step, Steps
 from distmfcc.routes.decoder_child import Compute
@@ -24,16 +25,13 @@ from distmfcc.sources.entries import Access
 from distmfcc.sources.fetch import reason_for
 
 _MOST_FALSE_STARTS = 5
-_FEW_THREADS = 4  # more would wait for the GIL, so the decoders' processes compute too
-_WORTH_AN_ENGINE = 16 << 20  # of a task's cost: each process must first import one
 
 
 class CpuRoute:
     """Each calling thread borrows a decoder's process, and with it a batch."""
 
     def __init__(self, setting: Setting, encoder: Encoder) -> None:
-        is_on_gpu = isinstance(encoder.engine, GpuEngine)
-        self._has_many_threads = not is_on_gpu and setting.helpers.threads > _FEW_THREADS
+        self._device = "gpu" if isinstance(encoder.engine, GpuEngine) else "cpu"
         self._setting, self._encoder, self._engine = setting, encoder, encoder.engine
         self.decoders = DecoderPool(setting, encoder.engine.pin)
         self._streak = Streak(setting.allow_failures)
@@ -127,7 +125,7 @@ class CpuRoute:
         self, decoder: DecoderProcess, shard: Shard, batch: Filled, entries: Positions
     ) -> None:
         clips, sources = shard.at_all_speeds(batch.clips, entries)
-        if self._has_many_threads and shard.cost >= _WORTH_AN_ENGINE:
+        if decoders_compute(self._device, self._setting.helpers.threads, shard.cost):
             wanted = Compute(len(batch.data), clips, self._setting.dtype)
             encoded = decoder.compute(wanted, shard.clock, shard.check)
         else:

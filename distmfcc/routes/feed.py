@@ -1,9 +1,7 @@
 """Brings a batch of files into a buffer and parses their headers, without the GIL."""
 
-import hashlib
 import inspect
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -182,31 +180,23 @@ def _try_to_describe(row: NDArray[np.int64], file: Any) -> None:
         row[0] = parsing.Codec.NONE.value
 
 
-def _compile(parsers: str) -> Any:
-    """Numba's cache watches only this file, and the values that a function closes over."""
-
-    def describe_all(
-        table: NDArray[np.int64],
-        buffer: NDArray[np.uint8],
-        starts: NDArray[np.int64],
-        sizes: NDArray[np.int64],
-    ) -> None:
-        _ = parsers
-        for i in range(len(sizes)):
-            if sizes[i]:
-                _try_to_describe(table[i], buffer[starts[i] : starts[i] + sizes[i]])
-
-    return without_gil("void(i8[:, ::1], u1[::1], i8[::1], i8[::1])", describe_all)
-
-
-def _digest_of_parsers() -> str:
-    sources = {inspect.getfile(each) for each in [*parsing.PORTABLE, without_gil]}
-    sources |= {parsing.__file__, options.__file__}
-    return hashlib.sha256(b"".join(Path(each).read_bytes() for each in sorted(sources))).hexdigest()
+def _describe_in_turn(
+    table: NDArray[np.int64],
+    buffer: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+) -> None:
+    for i in range(len(sizes)):
+        if sizes[i]:
+            _try_to_describe(table[i], buffer[starts[i] : starts[i] + sizes[i]])
 
 
 _read_all = without_gil(
     "void(b1[::1], u1[::1], u1[::1], i8[:, ::1], i8[::1], i4[::1])", _read_in_turn
 )
 _copy_all = without_gil("void(u1[::1], i8[::1], i8[::1], i8[::1])", _copy_in_turn)
-_describe_all = _compile(_digest_of_parsers())
+_describe_all = without_gil(
+    "void(i8[:, ::1], u1[::1], i8[::1], i8[::1])",
+    _describe_in_turn,
+    also_watching=[*map(inspect.getfile, parsing.PORTABLE), parsing.__file__, options.__file__],
+)

@@ -11,8 +11,9 @@ from distmfcc.basics.profiling import Effort
 from distmfcc.engines.gpu.detect import create_context
 from distmfcc.errors import RunCancelled
 from distmfcc.planning.order import Order
-from distmfcc.planning.resources import Abilities, Pools, Share
-from distmfcc.planning.tasks import Task
+from distmfcc.planning.resources import Abilities, Pools, Share, decoders_compute
+from distmfcc.planning.tasks import Task, costs
+from distmfcc.processes.forks import DECODERS
 
 if TYPE_CHECKING:
     from distmfcc.running.worker import Worker
@@ -78,6 +79,9 @@ class InProcessCrew:
         self._closer = ThreadPool(1)
         if order.device == "gpu":  # while Python imports the engine
             self._task_threads.apply_async(create_context)
+        threads = self._share.threads(order.job.cluster, order.device)
+        if decoders_compute(order.device, threads, int(costs(order.files).sum())):
+            DECODERS.also_import("distmfcc.engines.cpu")
 
     def start(self, line: Line) -> Ready:
         from distmfcc.running.worker import Worker

@@ -39,5 +39,7 @@ for _helper in tar_headers.HELPERS:
     register_jitable(_helper)
 
 walk = without_gil(
-    "UniTuple(i8, 4)(i4, i8, i8, u1[::1], i8[:, ::1], u1[:, ::1], u1[::1])", tar_headers.walk
+    "UniTuple(i8, 4)(i4, i8, i8, u1[::1], i8[:, ::1], u1[:, ::1], u1[::1])",
+    tar_headers.walk,
+    also_watching=[__file__],
 )

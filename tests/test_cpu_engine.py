@@ -139,3 +139,11 @@ def test_the_loops_keep_within_their_arrays_and_read_nothing_stale(size, monkeyp
     assert_match_oracle(Bench.on("cpu", changes), [clip, clip[: size + 1]], changes=changes)
     assert fences
     assert np.isnan(fences).all()
+
+
+def test_the_logarithm_is_within_two_steps_of_float32_everywhere():
+    every = np.arange(0, 0x7F800000, 4093, dtype=np.uint32)[: 65_000 * 8].view(np.float32)
+    values = np.append(every, np.float32([0, 1, np.inf, np.nan, 0.9999999, 1.0000001, 2, 3e38]))
+    cpu_kernels.logarithms(actual := values[None].copy(), 0.0, False, 1.0, 0.0)
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(actual[0], np.log(values, dtype=np.float64), 2 * 2.0**-23, 0)

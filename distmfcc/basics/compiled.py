@@ -30,7 +30,7 @@ c_statx = types.ExternalFunction("statx", _INT(_INT, _ADDRESS, _INT, _INT, _ADDR
 
 
 def without_gil(
-    signature: str, function: Callable[..., Any], also_watching: Iterable[str] = (), **options: Any
+    signature: Any, function: Callable[..., Any], also_watching: Iterable[str] = (), **options: Any
 ) -> Any:
     """Compiles `function` now, or loads it from Numba's cache.
 

@@ -19,7 +19,6 @@ from distmfcc.engines.cpu_vectors import LANES
 Floats = NDArray[np.float32]
 
 _LINE = 16  # values in a line of the cache
-_INT16_UNIT = np.float32(1 / INT16_SCALE)
 
 _spare_memory: list[Floats] = []
 """Kept between calls, as fresh pages would cost as much as the arithmetic in them."""
@@ -60,28 +59,23 @@ class Bands:
         signal_size = (frames + self.gap) * hop + LANES
         # The odd lines keep the two buffers of the FFT out of each other's cache sets.
         points_size = (recipe.fft_size + LANES) * LANES + 5 * _LINE
-        memory = _borrow(2 * (signal_size + points_size))
+        memory = _borrow(signal_size + 2 * points_size)
         x, y = memory[: 2 * points_size].reshape(2, -1)
-        signal, spare = memory[2 * points_size :][: 2 * signal_size].reshape(2, -1)
+        signal = memory[2 * points_size :][:signal_size]
         signal[:] = 0
         for span, place in zip(spans, places, strict=True):
-            self._lay(span, signal[place * hop :], spare)
+            self._lay(span, signal[place * hop :])
         energy = np.empty((recipe.has_energy + len(recipe.mel), frames), np.float32)
         cpu_kernels.energies(energy, signal, *self._constants, x, y)
         _spare_memory.append(memory)
 
-        if not recipe.floor_zeros_only:
-            np.maximum(energy, np.float32(recipe.floor), out=energy)
-        elif energy.min() == 0:
-            energy[energy == 0] = recipe.floor
-        bands = np.log(energy, out=energy)[recipe.has_energy :]
-        if recipe.log_gain != 1:
-            bands *= np.float32(recipe.log_gain)
-        if recipe.log_offset:
-            bands += np.float32(recipe.log_offset)
+        floor, first = (recipe.floor, recipe.floor_zeros_only), int(recipe.has_energy)
+        if first:
+            cpu_kernels.logarithms(energy[:first], *floor, 1.0, 0.0)
+        cpu_kernels.logarithms(energy[first:], *floor, recipe.log_gain, recipe.log_offset)
         return energy, places
 
-    def _lay(self, span: Span, zeros: Floats, spare: Floats) -> None:
+    def _lay(self, span: Span, zeros: Floats) -> None:
         """Puts down its samples, pre-emphasised and then padded."""
         samples, framing = span.samples, self._framing
         start = framing.start + span.first * framing.hop
@@ -89,16 +83,12 @@ class Bands:
         stop = start + len(signal)
         first, end = min(max(start, 0), stop), min(max(start, len(samples)), stop)
         inside = signal[first - start : end - start]
-        inside[:] = samples[first:end]
-        if self._recipe.signal_preemphasis and len(inside):
-            factor = np.float32(-self._recipe.signal_preemphasis)
-            inside[1:] += np.multiply(inside[:-1], factor, out=spare[1 : len(inside)])
-            if first:
-                inside[0] += factor * samples[first - 1]
+        if len(inside):
+            previous = float(samples[first - 1]) if first else 0.0
+            preemphasis = float(self._recipe.signal_preemphasis)
+            cpu_kernels.lay(inside, samples[first:end], previous, preemphasis, _unit_of(samples))
         if framing.padding != "zero" and len(inside) < len(signal):
             self._mirror(samples, signal, start, first - start, stop - end)
-        if samples.dtype.kind == "i":
-            signal *= _INT16_UNIT  # exact, so both encodings give the same bits
 
     def _mirror(
         self, samples: NDArray[Any], signal: Floats, start: int, before: int, after: int
@@ -116,12 +106,18 @@ class Bands:
         sources = framing.sources(outside + start, len(samples))
         outside, sources = outside[sources < len(samples)], sources[sources < len(samples)]
         factor = np.float32(-self._recipe.signal_preemphasis)
-        signal[outside] = samples[sources] + factor * samples[sources - 1] * (sources > 0)
+        emphasised = samples[sources] + factor * samples[sources - 1] * (sources > 0)
+        signal[outside] = emphasised * _unit_of(samples)
 
 
 def whole_vectors(frames: int) -> int:
     """An odd number of them, which keeps the rows of an array out of each other's cache sets."""
     return (-(-frames // LANES) | 1) * LANES
+
+
+def _unit_of(samples: NDArray[Any]) -> float:
+    """Scaling by a power of two is exact, so both encodings give the same bits."""
+    return 1 / INT16_SCALE if samples.dtype.kind == "i" else 1.0
 
 
 def _radices_of(points: int) -> NDArray[np.int64]:

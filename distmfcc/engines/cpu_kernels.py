@@ -9,17 +9,19 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from distmfcc.basics.compiled import without_gil
 from distmfcc.engines import cpu_vectors
-from distmfcc.engines.cpu_vectors import LANES, load, root, spread, store, turn
+from distmfcc.engines.cpu_vectors import LANES, if_less, load, root, split, spread, store, turn
 
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.int64]
 
 _POINT = 2 * LANES
+_LEAST_NORMAL, _LN_2 = 2.0**-126, math.log(2)
 _SIN_THIRD = math.sin(2 * math.pi / 3)
 _COS_FIFTH, _COS_TWO_FIFTHS = math.cos(2 * math.pi / 5), math.cos(4 * math.pi / 5)
 _SIN_FIFTH, _SIN_TWO_FIFTHS = math.sin(2 * math.pi / 5), math.sin(4 * math.pi / 5)
@@ -180,6 +182,27 @@ def _energies(
         _weigh(out, has_raw_energy * frames + frame, y, firsts, offsets, weights)
 
 
+def _logarithms(out: Floats, floor: float, zeros_only: bool, gain: float, offset: float) -> None:
+    for at in range(0, out.size, LANES):
+        x = load(out, at)
+        x = if_less(0.0, x, x, x + floor) if zeros_only else if_less(x, floor, floor, x)
+        mantissa, exponent = split(if_less(x, _LEAST_NORMAL, x * 2.0**24, x))
+        exponent = exponent - if_less(x, _LEAST_NORMAL, 24.0, 0.0)
+        s = (mantissa - 1.0) / (mantissa + 1.0)  # the logarithm is twice its inverse tanh
+        z = s * s
+        series = (((z * (2 / 9) + 2 / 7) * z + 2 / 5) * z + 2 / 3) * z + 2.0
+        log = if_less(0.0, x, s * series + exponent * _LN_2, -np.inf)
+        store(out, at, if_less(x, np.inf, log, x) * gain + offset)
+
+
+def _lay(out: Floats, samples: Any, previous: float, preemphasis: float, unit: float) -> None:
+    factor, scale = np.float32(-preemphasis), np.float32(unit)
+    out[0] = (samples[0] + factor * np.float32(previous)) * scale
+    rest, before, after = out[1:], samples[:-1], samples[1:]
+    for i in range(len(rest)):
+        rest[i] = (after[i] + factor * before[i]) * scale
+
+
 def _weigh_columns(
     out: Floats, columns: Floats, firsts: Numbers, offsets: Numbers, weights: Floats, x: Floats
 ) -> None:
@@ -208,6 +231,17 @@ energies = without_gil(
 It reads up to seven samples past the last frame. `turns` are the cosine and sine of each power of
 the frame's root of unity, and `x` and `y` have room for a frame and a vector more in each lane.
 """
+
+logarithms = without_gil("void(f4[:, ::1], f8, b1, f8, f8)", _logarithms, **_UNCHECKED)
+"""In place, of whole vectors."""
+
+_SAMPLES = [types.Array(each, 1, "C", readonly=True) for each in (types.int16, types.float32)]
+lay = without_gil(
+    [types.void(types.float32[::1], each, *[types.float64] * 3) for each in _SAMPLES],
+    _lay,
+    **_UNCHECKED,
+)
+"""Fills `out` with as many samples, at least one, pre-emphasised and scaled."""
 
 weigh_columns = without_gil(
     f"void(f4[:, ::1], f4[:, ::1], {_RUNS}, f4[::1])", _weigh_columns, **_UNCHECKED

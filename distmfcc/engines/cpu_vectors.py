@@ -16,6 +16,7 @@ LANES = 8
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
+_MANTISSA_BITS, _ROOT_OF_A_HALF = 23, 0x3F3504F3
 # Three rounds of these, on pairs of rows 1, 2 and 4 apart, transpose eight rows.
 _EXCHANGES = {
     1: ([0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]),
@@ -89,6 +90,33 @@ def root(typing: Any, value: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane. A NaN is less than nothing."""
+    kinds = a, b, then, otherwise
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = [_spread(context, builder, *each) for each in zip(kinds, arguments, strict=True)]
+        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+
+    return vector(*kinds), code
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def split(typing: Any, value: Any) -> Any:
+    """A normal, positive number's mantissa, within a factor of root 2 of 1, and its exponent."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = ir.VectorType(_INDEX, LANES)
+        bits, places = builder.bitcast(arguments[0], words), words([_MANTISSA_BITS] * LANES)
+        exponent = builder.ashr(builder.sub(bits, words([_ROOT_OF_A_HALF] * LANES)), places)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, places)), _VECTOR)
+        both = mantissa, builder.sitofp(exponent, _VECTOR)
+        return context.make_tuple(builder, signature.return_type, both)
+
+    return types.UniTuple(vector, 2)(vector), code
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def turn(typing: Any, target: Any, to: Any, source: Any, at: Any, step: Any) -> Any:
     """Lane i of the eight vectors from `to` on gets the eight values from `at + i * step` on."""
 
@@ -123,5 +151,7 @@ def _define(operation: Any, instruction: str) -> None:
         lower_builtin(operation, _VectorType, right)(code)
 
 
-for _pair in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
-    _define(*_pair)
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

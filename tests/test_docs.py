@@ -17,9 +17,6 @@ from tests.exporting import command
 from tests.manual import PAGES, blocks, prose
 from tests.support import ROOT, encode, put, run_job, speech
 
-NOT_WRITTEN_YET = {"performance.md", "headline.svg"}
-"""Links from these files, and to them, are not checked."""
-
 COMMANDS = typer.main.get_command(app).commands
 OPTIONAL_MODULES = ("torch", "lhotse")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -127,8 +124,6 @@ def anchors_of(page):
 def is_found(folder, link, own=None):
     name, _, anchor = link.partition("#")
     file = folder / name if name else own
-    if NOT_WRITTEN_YET & {file.name, own and own.name}:
-        return True
     return file.is_file() and (not anchor or anchors_of(file).count(anchor) == 1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import distmfcc
+from benchmarks.tables import print_table
 from tests import oracle
 from tests.peers import PEERS, read_clips
 from tests.support import RATE, options_of
@@ -21,14 +22,14 @@ def worst_errors(actual: Arrays, expected: Arrays) -> str:
     return f"{largest:.1e} / {relative:.1e}"
 
 
-def row_of(preset: str, clips: Arrays, device: str) -> str:
+def row_of(preset: str, clips: Arrays, device: str) -> list[str]:
     ours, peer = distmfcc.extract(clips, RATE, preset, device), PEERS[preset]
     exact = [oracle.features(clip, RATE, options_of(preset)) for clip in clips]
     against_tool = "-"
     if find_spec(peer.module):
         against_tool = worst_errors(ours, [peer.features(clip, RATE) for clip in clips])
     limits = "{:.1e} / {:.1e}".format(*oracle.TOLERANCES[preset])
-    return f"| `{preset}` | {worst_errors(ours, exact)} | {against_tool} | {limits} |"
+    return [f"`{preset}`", worst_errors(ours, exact), against_tool, limits]
 
 
 def main() -> None:
@@ -49,9 +50,8 @@ def main() -> None:
         f"Largest / relative error on the {options.device.upper()}, in the worst of "
         f"{len(clips):,} clips ({sum(map(len, clips)) / RATE:,.0f} s)\n"
     )
-    print("| Preset | Against float64 | Against the tool | Limits |\n" + "| --- " * 4 + "|")
-    for preset in PEERS:
-        print(row_of(preset, clips, options.device), flush=True)
+    heading = ["Preset", "Against float64", "Against the tool", "Limits"]
+    print_table(heading, (row_of(preset, clips, options.device) for preset in PEERS))
 
 
 if __name__ == "__main__":

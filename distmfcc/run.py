@@ -175,9 +175,8 @@ def _work_here(order: Order, client: "Client | None", line: Line) -> Work:
         crew = DaskCrew(order, client, is_own_cluster=False)
 
     def work(show: Callable[[Progress], None]) -> Report:
-        from distmfcc.running.coordinator import (
-            coordinate,
-        )  # slow to import, so not before returning
+        # Slow to import, so not before returning.
+        from distmfcc.running.coordinator import coordinate
 
         try:
             return coordinate(order, crew, line, show)

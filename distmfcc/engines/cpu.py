@@ -20,10 +20,10 @@ from distmfcc.dsp.moments import (
     clip_sums,
     sums_width,
 )
-from distmfcc.dsp.recipe import INT16_SCALE, Recipe
+from distmfcc.dsp.recipe import Recipe
 from distmfcc.dsp.resampling import Ratio, resample
 from distmfcc.engines.base import Features, Rows, Want
-from distmfcc.engines.cpu_bands import Bands, Span
+from distmfcc.engines.cpu_bands import Bands, Span, unit_of
 from distmfcc.engines.cpu_rows import RowSteps
 from distmfcc.engines.cpu_threads import default_threads, shared_map
 
@@ -199,7 +199,7 @@ class CpuEngine:
         recipe, (samples, rate, seed) = self._recipe, clip
         if rate == recipe.sample_rate and not recipe.dither:
             return samples
-        unit = np.float32(1 / INT16_SCALE if samples.dtype.kind == "i" else 1)
+        unit = np.float32(unit_of(samples))
         if rate == recipe.sample_rate:
             samples = samples * unit
         else:

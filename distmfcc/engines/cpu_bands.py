@@ -86,7 +86,7 @@ class Bands:
         if len(inside):
             previous = float(samples[first - 1]) if first else 0.0
             preemphasis = float(self._recipe.signal_preemphasis)
-            cpu_kernels.lay(inside, samples[first:end], previous, preemphasis, _unit_of(samples))
+            cpu_kernels.lay(inside, samples[first:end], previous, preemphasis, unit_of(samples))
         if framing.padding != "zero" and len(inside) < len(signal):
             self._mirror(samples, signal, start, first - start, stop - end)
 
@@ -107,7 +107,7 @@ class Bands:
         outside, sources = outside[sources < len(samples)], sources[sources < len(samples)]
         factor = np.float32(-self._recipe.signal_preemphasis)
         emphasised = samples[sources] + factor * samples[sources - 1] * (sources > 0)
-        signal[outside] = emphasised * _unit_of(samples)
+        signal[outside] = emphasised * unit_of(samples)
 
 
 def whole_vectors(frames: int) -> int:
@@ -115,7 +115,7 @@ def whole_vectors(frames: int) -> int:
     return (-(-frames // LANES) | 1) * LANES
 
 
-def _unit_of(samples: NDArray[Any]) -> float:
+def unit_of(samples: NDArray[Any]) -> float:
     """Scaling by a power of two is exact, so both encodings give the same bits."""
     return 1 / INT16_SCALE if samples.dtype.kind == "i" else 1.0
 
